@@ -9,6 +9,7 @@ from fedveil.errors import FedveilError
 from fedveil.job import Job
 from fedveil.planning import plan_for
 from fedveil.privacy.display import show_guarantee, show_left, show_spent
+from fedveil.secagg.limits import colluders_withstood
 from fedveil_cli.output import print_table, say, to_json
 from fedveil_client.ledger.budget import periods_after
 from fedveil_client.ledger.terms import Cap, Terms
@@ -16,6 +17,10 @@ from fedveil_client.reporting.statement import Statement
 from fedveil_client.settings import SiteSettings
 
 _CHANGED = "The settings file has a different policy or cap. It applies once the site restarts."
+_MASKS = """
+This site helps to open only sums of at least {least} sites. Within one sum, the masks hide its part from the server
+and up to {colluders} colluding site(s). A server can still work a part out by comparing sums over different sites.
+Epsilon does not rely on the masks."""
 _LEGEND = """\
 SPENT is on the cap's own scale, where the first job takes a large step and later ones take smaller steps.
 So it can be more than that job's own epsilon, and NEXT JOB can be more than REMAINING.
@@ -87,6 +92,8 @@ def print_waiting(statement: Statement) -> None:
         table = json.loads(terms.job_json, object_hook=lambda keys: {k: v for k, v in keys.items() if v is not None})
         say(indent(tomli_w.dumps(table), "  "))
         _print_effect(statement, cap, job.id, terms)
+        least = max(statement.settings["policy"]["min_cohort"], Job.from_json(terms.job_json).federation.min_sites)
+        say(_MASKS.format(least=least, colluders=colluders_withstood(least)))
         say(f"\nTo decide: fedveil site approve {job.id}, or add --decline")
 
 

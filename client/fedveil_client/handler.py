@@ -193,7 +193,7 @@ class SiteHandler:
         if (name := self.peers.own_name()) is None or name not in opening.cohort:
             raise ProtocolError("this site is not in the cohort")
         peers = {peer: roster.sites[peer] for peer in opening.cohort if peer != name}
-        policy.check_cohort(self._settings.policy, peers, cohort.threshold)
+        policy.check_cohort(self._settings.policy, work.job, peers, cohort.threshold)
         model = decode_model(opening.model, work.weight_count, work.task.summary_size)
         secrets = early[1] if early and opening.adverts else None
         participant = Participant(cohort, list(opening.cohort).index(name), self._identity, secrets)

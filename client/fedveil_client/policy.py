@@ -75,10 +75,10 @@ def warn_of_pins(policy: Policy, roster: Mapping[str, str], own_name: str | None
                 log.warning("%s is not pinned with its key in the roster: this site will leave any job with it", name)
 
 
-def check_cohort(policy: Policy, peers: Mapping[str, PublicKey], threshold: int) -> None:
+def check_cohort(policy: Policy, job: Job, peers: Mapping[str, PublicKey], threshold: int) -> None:
     """`peers` are the other sites in a sum, which can be opened once `threshold` sites are in it."""
-    if threshold < policy.min_cohort:
-        raise Refused(site_pb2.COHORT_TOO_SMALL, f"the sum could have as few as {threshold} sites")
+    if threshold < (least := max(policy.min_cohort, job.federation.min_sites)):
+        raise Refused(site_pb2.COHORT_TOO_SMALL, f"the sum could have as few as {threshold} sites, and needs {least}")
     if policy.pinned_peers is not None:
         for name, key in peers.items():
             if policy.pinned_peers.get(name) != keys.fingerprint(key):

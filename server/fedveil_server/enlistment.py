@@ -113,7 +113,8 @@ class Enlistment:
     def choose(self, ready: list[str], fraction: float, seed: int, number: int, tries: int) -> Choice:
         least = max(self._federation.min_sites, *(self._min_cohorts[site] for site in ready))
         sites = sample_sites(ready, fraction, least, seed, number, tries)
-        return Choice(sites, max(least_threshold(len(sites)), *(self._min_cohorts[site] for site in sites)))
+        demanded = max(self._federation.min_sites, *(self._min_cohorts[site] for site in sites))
+        return Choice(sites, max(least_threshold(len(sites)), demanded))
 
     def _candidates(self) -> set[str]:
         return {

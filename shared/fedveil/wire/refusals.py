@@ -6,7 +6,7 @@ from fedveil.wire.site_pb2 import Refusal
 _POLICY_RULES = {
     codes.TASK_NOT_ALLOWED: "the site's policy.tasks or data sets lack this task",
     codes.CAP_EXCEEDED: "the job would take some records past the site's epsilon_cap",
-    codes.COHORT_TOO_SMALL: "fewer sites take part than the site's policy.min_cohort",
+    codes.COHORT_TOO_SMALL: "a sum could have fewer sites than the job's min_sites or the site's policy.min_cohort",
     codes.PEER_NOT_PINNED: "a site in the sum is not among the site's policy.pinned_peers",
     codes.MODEL_TOO_LARGE: "the model is larger than the site's policy.max_parameters",
     codes.MEMORY_LIMIT: "the job could need more than the site's policy.max_memory_mb",
