@@ -27,13 +27,14 @@ All of this is exact, and outside epsilon."""
 def list_models(config: SiteConfig = DEFAULT_SITE_CONFIG, as_json: AsJson = False) -> None:
     """List the models, oldest first, with why each serves or not, and how its forecasts fared."""
     from fedveil.model_file import read_model
-    from fedveil_client.shelf import Shelf, Verdict
+    from fedveil_client.shelf import NEVER_APPROVED, Shelf, Verdict
 
     shelf = Shelf(site_settings(config).state)
-    verdicts, scores = shelf.verdicts(), shelf.scores()
+    candidates, verdicts, scores = shelf.candidates(), shelf.verdicts(), shelf.scores()
     models: list[dict[str, Any]] = []
     for model, received in shelf.received().items():
-        verdict, score = verdicts.get(model, Verdict("new: nothing has asked for a model since")), scores.get(model)
+        unjudged = "new: nothing has asked for a model since" if model in candidates else NEVER_APPROVED
+        verdict, score = verdicts.get(model, Verdict(unjudged)), scores.get(model)
         try:
             job = read_model(shelf.shared_path(model)).job
             name, is_serving = job.name, shelf.serving(job.task.kind) == model

@@ -24,6 +24,8 @@ from fedveil_client.ledger.audit_log import AuditLog
 
 SITE_SETTINGS = "site.toml"
 TRIAL_CAP = {"epsilon_cap": 10.0, "delta": 1e-6}
+# One person runs every member, so there is nobody else to ask.
+_TRIAL_POLICY = {"require_approval": False}
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ def provision(folder: Path, sites: Mapping[str, NewSite], address: str, metrics_
         settings = {
             "server": address,
             "metrics": site.metrics,
-            "policy": site.policy,
+            "policy": {**_TRIAL_POLICY, **(site.policy or {})},
             "datasets": {site.dataset["task"]: site.dataset},
         }
         present = {key: value for key, value in settings.items() if value is not None}

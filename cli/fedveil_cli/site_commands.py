@@ -58,16 +58,27 @@ def run(
 def approve(
     job_id: Annotated[str | None, Argument(help="The job to approve.", metavar="[ID]")] = None,
     decline: Annotated[bool, Option("--decline", help="Decline it for good, also while it runs.")] = False,
+    series: Annotated[bool, Option("--series", help="Also approve the later runs of this recurring job.")] = False,
+    withdraw: Annotated[bool, Option("--withdraw", help="Withdraw the approval of this job's series.")] = False,
     config: SiteConfig = DEFAULT_SITE_CONFIG,
 ) -> None:
     """Show the job that is waiting and what it would cost, or approve or decline it."""
     from fedveil_cli.site_views import print_waiting
     from fedveil_client.ledger.ledger import Ledger
 
+    if decline and (series or withdraw):
+        raise FedveilError("--decline is for one job, and --withdraw for a series. Run one after the other.")
     if job_id is None:
-        if decline:
-            raise FedveilError("Name the job to decline.")
+        if decline or series or withdraw:
+            raise FedveilError(f"Name the job to {'decline' if decline else 'withdraw' if withdraw else 'approve'}.")
         print_waiting(_statement(config, None))
+    elif withdraw:
+        Ledger(site_settings(config).state).withdraw_series(job_id)
+        say(f"The series of job {job_id} is no longer approved. A run that has begun goes on, unless you decline it.")
+    elif series:
+        Ledger(site_settings(config).state).approve_series(job_id)
+        say(f"The series of job {job_id} is approved: each later run, once, with only its period moved on.")
+        say(f"To end that: fedveil site approve {job_id} --withdraw")
     elif decline:
         Ledger(site_settings(config).state).decline(job_id)
         say(f"Job {job_id} is declined. Nothing more about the records leaves this site for it.")

@@ -92,9 +92,19 @@ def print_waiting(statement: Statement) -> None:
         table = json.loads(terms.job_json, object_hook=lambda keys: {k: v for k, v in keys.items() if v is not None})
         say(indent(tomli_w.dumps(table), "  "))
         _print_effect(statement, cap, job.id, terms)
-        least = max(statement.settings["policy"]["min_cohort"], Job.from_json(terms.job_json).federation.min_sites)
+        offered = Job.from_json(terms.job_json)
+        least = max(statement.settings["policy"]["min_cohort"], offered.federation.min_sites)
         say(_MASKS.format(least=least, colluders=colluders_withstood(least)))
         say(f"\nTo decide: fedveil site approve {job.id}, or add --decline")
+        if offered.recur:
+            say("It recurs. To approve its later runs too, add --series")
+    for first in statement.history.series:
+        name = statement.history.jobs[first].terms.name
+        say(
+            f"The later runs of job {first}, {name}, are approved. To end that: fedveil site approve {first} --withdraw"
+        )
+    if limit := statement.settings["policy"].get("approve_up_to_epsilon"):
+        say(f"Every noised job up to epsilon {limit:g} is approved, by policy.approve_up_to_epsilon.")
 
 
 def print_fit(statement: Statement, settings: SiteSettings, job: Job) -> None:

@@ -3,7 +3,8 @@
 import logging
 import re
 from datetime import UTC, datetime
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 
@@ -16,6 +17,7 @@ from fedveil.tasks.protocol import Task, Workplace
 from fedveil.wire import site_pb2
 from fedveil.wire.site_pb2 import Join
 from fedveil_client import policy
+from fedveil_client.approval import standing_approval
 from fedveil_client.joined_job import JoinedJob
 from fedveil_client.ledger.ledger import Ledger
 from fedveil_client.ledger.terms import Terms
@@ -25,6 +27,15 @@ from fedveil_client.settings import SiteSettings
 log = logging.getLogger(__name__)
 
 JOB_ID = re.compile(r"[0-9a-f]{8,32}")
+
+
+class Offer(NamedTuple):
+    """A job that the policy allows, and the data set that it would read."""
+
+    job: Job
+    task: Task
+    plan: Plan
+    dataset: str
 
 
 def adopt_settings(settings: SiteSettings, ledger: Ledger, site_name: str | None) -> None:
@@ -48,8 +59,8 @@ def adopt_settings(settings: SiteSettings, ledger: Ledger, site_name: str | None
         ledger.record("settings", "", record)
 
 
-def check_offer(job_id: str, job_json: str, settings: SiteSettings) -> tuple[Job, Task, Plan, str]:
-    """Holds a job to the policy. The last value is the data set that it would read."""
+def check_offer(job_id: str, job_json: str, settings: SiteSettings) -> Offer:
+    """Holds a job to the policy."""
     try:
         if not JOB_ID.fullmatch(job_id):
             raise FedveilError("The job's id is malformed.")
@@ -60,18 +71,35 @@ def check_offer(job_id: str, job_json: str, settings: SiteSettings) -> tuple[Job
 
     dataset = policy.dataset_for(settings, job)
     policy.check_job(settings.policy, task, plan, settings.datasets[dataset].reach_of(job.task), datetime.now(UTC))
-    return job, task, plan, dataset
+    return Offer(job, task, plan, dataset)
 
 
-def admit(join: Join, settings: SiteSettings, ledger: Ledger, device: torch.device) -> JoinedJob:
-    job, task, plan, dataset = check_offer(join.job_id, join.job_json, settings)
+def admit(join: Join, settings: SiteSettings, ledger: Ledger) -> Offer:
+    """Holds a job to the policy, the cap and the operator, and reserves its budget. It reads no record."""
+    offer = job, _, plan, dataset = check_offer(join.job_id, join.job_json, settings)
     source, cap = settings.datasets[dataset], settings.cap_of(dataset)
     terms = Terms.of(join.job_json, job, plan, source.reach_of(job.task), cap)
-    ledger.admit(join.job_id, terms, cap, needs_approval=settings.policy.require_approval)
+    standing = partial(
+        standing_approval,
+        policy=settings.policy,
+        cap=cap,
+        job_id=join.job_id,
+        job=job,
+        plan=plan,
+        now=datetime.now(UTC),
+    )
+    ledger.admit(join.job_id, terms, cap, needs_approval=settings.policy.require_approval, standing_approval=standing)
     log.info("Admitted job %s (%s): epsilon %.3f per %s", join.job_id, job.name, plan.epsilon, plan.unit)
+    return offer
+
+
+def begin(job_id: str, offer: Offer, settings: SiteSettings, ledger: Ledger, device: torch.device) -> JoinedJob:
+    """Reads the records for a job that has been admitted."""
+    job, task, plan, dataset = offer
+    source = settings.datasets[dataset]
     workplace = Workplace(settings.workplace_of(source.task), device, dataset in ledger.history.charged_datasets)
     try:
         records = task.read(source, workplace)
     except FedveilError as error:
         raise Refused(site_pb2.DATA_UNAVAILABLE, str(error)) from None
-    return JoinedJob(join.job_id, job, task, plan, ledger, records, device, Randomness.secure())
+    return JoinedJob(job_id, job, task, plan, ledger, records, device, Randomness.secure())

@@ -81,6 +81,7 @@ class SiteHandler:
         self._last_refusal: object = None
         self._budget_shown_at = 0.0
         admission.adopt_settings(settings, self._ledger, self.peers.own_name())
+        receiving.record_stored_models(settings, self._ledger)
         self._warn_of_pins()
         metrics.roster_expiry.set_function(lambda: self.peers.roster.expires.timestamp())
         self.show_budget()
@@ -168,11 +169,13 @@ class SiteHandler:
             raise FedveilError(problem)
         if self._joined and self._joined.join == join:
             return
-        self._joined = self._sum = None
         try:
-            work = admission.admit(join, self._settings, self._ledger, self._device)
+            offer = admission.admit(join, self._settings, self._ledger)
         finally:
             self.show_budget()
+        # Only now, so that an offer which is refused leaves the running job as it is.
+        self._joined = self._sum = None
+        work = admission.begin(join.job_id, offer, self._settings, self._ledger, self._device)
         self._joined = _Membership(join, work, self._ledger.history.jobs[work.id].last_attempt)
 
     def _open(self, opening: Open) -> _OpenSum:
@@ -247,7 +250,7 @@ class SiteHandler:
         self._ledger.finish(finish.job_id)
         self.show_budget()
         if finish.HasField("model"):
-            receiving.receive_model(finish, self._settings, self._ledger.history)
+            receiving.receive_model(finish, self._settings, self._ledger)
 
     def _open_sum(self) -> _OpenSum:
         if self._joined is None:

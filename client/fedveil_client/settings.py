@@ -48,7 +48,15 @@ class Policy(Section):
     max_memory_mb: int = Field(default=8_000, ge=1)
     allow_without_noise: bool = False
     allow_future_days: bool = False
-    require_approval: bool = False
+    require_approval: bool = True
+    approve_up_to_epsilon: float | None = Field(default=None, ge=0.1, le=100)
+    """A standing approval of every noised job that costs no more than this."""
+
+    @model_validator(mode="after")
+    def _check_standing_approval(self) -> Self:
+        if self.approve_up_to_epsilon is not None and not self.require_approval:
+            raise ValueError("approve_up_to_epsilon limits nothing while require_approval is false; take one out")
+        return self
 
 
 class SiteSettings(Section):

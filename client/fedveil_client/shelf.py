@@ -2,6 +2,7 @@
 
 import fcntl
 import json
+import logging
 import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping
@@ -13,9 +14,13 @@ from typing import Any
 
 from fedveil.errors import FedveilError
 from fedveil.storage import create_database, open_database
+from fedveil_client.ledger.history import History
 from fedveil_client.settings import MODELS_FOLDER
 
+log = logging.getLogger(__name__)
+
 FORMAT_VERSION = 1
+NEVER_APPROVED = "no approval of its job is on record, so it waits for `fedveil site model use`"
 
 _SCHEMA = """
 CREATE TABLE verdicts (model TEXT PRIMARY KEY, at TEXT NOT NULL, text TEXT NOT NULL, loss REAL, rival_loss REAL);
@@ -50,6 +55,7 @@ class Shelf:
     def __init__(self, state: Path) -> None:
         if not state.is_dir():
             raise FedveilError(f"state: there is no folder {state}.")
+        self._state = state
         self._models = state / MODELS_FOLDER
         self._path = self._models / "shelf.sqlite"
         self._models.mkdir(exist_ok=True)
@@ -63,6 +69,24 @@ class Shelf:
         """By the id of the job that trained each, oldest first."""
         times = sorted((path.stat().st_mtime, path.stem) for path in self._models.glob("[!.]*.safetensors"))
         return {model: datetime.fromtimestamp(seconds, UTC) for seconds, model in times}
+
+    def candidates(self) -> list[str]:
+        """The models that await a verdict and may start to serve by themselves, oldest first.
+
+        Those are the ones whose jobs the audit log shows that the site agreed to. Any other needs the operator.
+        """
+        judged = self.verdicts()
+        if not (new := [model for model in self.received() if model not in judged]):
+            return []
+        try:
+            history = History.read(self._state)
+        except FedveilError as error:
+            log.warning("No new model can start to serve by itself. %s", error)
+            return []
+        for model in new:
+            if not history.may_serve(model):
+                log.warning("Model %s: %s", model, NEVER_APPROVED)
+        return list(filter(history.may_serve, new))
 
     def shared_path(self, model: str) -> Path:
         return self._models / f"{model}.safetensors"

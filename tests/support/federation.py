@@ -92,7 +92,7 @@ class InProcessFederation:
         table = config.read_toml(self.folder / site / "site.toml")
         table["datasets"]["taxi"] |= dataset or {}
         table["datasets"] |= also or {}
-        table |= changes
+        table |= changes | {"policy": table.get("policy", {}) | changes.get("policy", {})}
         settings = config.check(SiteSettings, table, site, self.folder / site)
         credentials = credentials_of(self.folder / site)
         self.handlers[site] = SiteHandler(settings, credentials, torch.device("cpu"), SiteMetrics())

@@ -11,6 +11,8 @@ from fedveil.learning.rounds import first_model
 from fedveil.model_file import save_model
 from fedveil.tasks.taxi.trips import write_trips
 from fedveil_cli.taxi.site import taxi_site
+from fedveil_client.ledger.audit_log import AuditLog
+from fedveil_client.ledger.ledger import Ledger
 from fedveil_client.shelf import Shelf
 from fedveil_client.taxi.desk import Desk
 from support.jobs import small_city, small_job
@@ -26,7 +28,8 @@ def moment(text):
 class TaxiSite:
     def __init__(self, folder, until="2024-01-12"):
         self.folder, self.config, self.models = folder, folder / "site.toml", 0
-        (folder / "state/models").mkdir(parents=True)
+        AuditLog.create(folder / "state")
+        (folder / "state/models").mkdir()
         (folder / "zones.csv").write_text(f"id,name,lat,lon\n1,Offices,30.026,-39.971\n2,{HOSTILE},30.04,-39.988\n")
         dataset = {"task": "taxi", "path": "trips.parquet", "zones": "zones.csv", "timezone": "UTC"}
         settings = {"server": "localhost:1", "datasets": {"taxi": dataset | {"epsilon_cap": 3.0, "delta": 1e-6}}}
@@ -40,7 +43,7 @@ class TaxiSite:
         os.utime(draft, (moment(until).timestamp(),) * 2)
         draft.replace(self.folder / "trips.parquet")
 
-    def receive(self, model_id, high_bias=0.0, steps=5, **task):
+    def receive(self, model_id, high_bias=0.0, steps=5, approved=True, **task):
         """A large `high_bias` makes a bad model."""
         job = small_job(task={"lags": [1]} | task, personalisation={"steps": steps})
         network, draft = first_model(job.task.build().build_model, 0), self.folder / "draft.safetensors"
@@ -49,6 +52,8 @@ class TaxiSite:
         save_model(draft, network, job, 1, [1.0] * 4)
         self.models += 1
         os.utime(draft, (self.models,) * 2)
+        if approved:
+            Ledger(self.folder / "state").record_model(model_id, "", "kept", "the site agreed to the job")
         draft.replace(self.folder / "state/models" / f"{model_id}.safetensors")
 
     def desk(self):

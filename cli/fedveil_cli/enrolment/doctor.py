@@ -175,6 +175,8 @@ class _Doctor:
             yield Finding("policy", "warning", text, f"{advice} It is in {self._path}.")
         if not doubts:
             approval = "wait for approval" if self._settings.policy.require_approval else "run without approval"
+            if limit := self._settings.policy.approve_up_to_epsilon:
+                approval += f" above epsilon {limit:g}"
             yield Finding("policy", "ok", f"jobs need noise, must fit the cap, and {approval}")
 
     def _doubts_of_policy(self) -> Iterator[tuple[str, str]]:

@@ -27,6 +27,8 @@ class JobHistory:
     terms: Terms
     first_seen: datetime
     approved: bool = False
+    standing_approval: str = ""
+    """The standing approval that let it in, in words. Empty if there was none."""
     admitted: bool = False
     ended: str = ""
     """How it ended here: finished, replaced or declined."""
@@ -37,6 +39,11 @@ class JobHistory:
     @property
     def is_open(self) -> bool:
         return self.admitted and not self.ended
+
+    @property
+    def was_let_in(self) -> bool:
+        """Whether the operator or the policy agreed to it, and the operator has not declined it since."""
+        return (self.admitted or self.approved) and self.ended != "declined"
 
     @property
     def is_waiting(self) -> bool:
@@ -60,6 +67,12 @@ class History:
     """The policy and caps that the daemon last started with."""
     datasets: dict[str, dict[str, Any]] = field(default_factory=dict)
     """The settings of each data set as they last stood, also if it has been retired."""
+    series: list[str] = field(default_factory=list)
+    """The recurring jobs whose later runs the operator has approved."""
+    models: dict[str, bool] = field(default_factory=dict)
+    """For each model that the site has stored, whether it may start to serve by itself."""
+    models_seen: set[tuple[str, str, str]] = field(default_factory=set)
+    """The job, digest and outcome of each model that has come."""
     written_off_before: date | None = None
     written_off_datasets: set[str] = field(default_factory=set)
     chain: str = ""
@@ -68,6 +81,10 @@ class History:
     @property
     def charged_datasets(self) -> set[str]:
         return self.written_off_datasets | {job.terms.dataset for job in self.jobs.values() if job.charges}
+
+    def may_serve(self, model: str) -> bool:
+        """Whether a stored model is of a job that the site agreed to."""
+        return self.models.get(model, model in self.jobs and self.jobs[model].was_let_in)
 
     @staticmethod
     def read(folder: Path) -> "History":
@@ -99,6 +116,15 @@ class History:
                 job.terms, job.admitted = terms, entry.kind == "admit"
             case "approve":
                 self.jobs[entry.job].approved = True
+                self.jobs[entry.job].standing_approval = detail.get("standing", "")
+            case "approve_series":
+                self.series.append(entry.job)
+            case "withdraw_series":
+                self.series.remove(entry.job)
+            case "model":
+                self.models_seen.add((entry.job, detail["sha256"], detail["outcome"]))
+                if detail["outcome"] != "dropped":
+                    self.models[entry.job] = detail["outcome"] == "kept"
             case "charge":
                 self.jobs[entry.job].charges[detail["item"]] += 1
             case "release":

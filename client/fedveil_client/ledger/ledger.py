@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from fedveil.errors import FedveilError
 from fedveil.wire import site_pb2
-from fedveil_client.ledger import budget
+from fedveil_client.ledger import budget, series
 from fedveil_client.ledger.audit_log import AuditLog
 from fedveil_client.ledger.history import History, JobHistory
 from fedveil_client.ledger.terms import Cap, Terms
@@ -27,7 +27,21 @@ class Ledger:
         with self._up_to_date():
             self._append(kind, job_id, detail)
 
-    def admit(self, job_id: str, terms: Terms, cap: Cap, *, needs_approval: bool = False) -> None:
+    def record_model(self, job_id: str, sha256: str, outcome: str, why: str) -> None:
+        """Records what became of a model. One entry stands for every time that the same one comes."""
+        with self._up_to_date():
+            if (job_id, sha256, outcome) not in self.history.models_seen:
+                self._append("model", job_id, {"sha256": sha256, "outcome": outcome, "why": why})
+
+    def admit(
+        self,
+        job_id: str,
+        terms: Terms,
+        cap: Cap,
+        *,
+        needs_approval: bool = False,
+        standing_approval: Callable[[History], str | None] = lambda history: None,
+    ) -> None:
         """Reserves the job's whole plan, or refuses. Admitting an open job again, as after a restart, is free."""
         with self._up_to_date():
             known = self.history.jobs.get(job_id)
@@ -41,15 +55,17 @@ class Ledger:
             # A job without noise fits no cap. The policy has allowed it, or it would not have come this far.
             if all(item.cost for item in terms.items.values()):
                 self._require_fit(job_id, terms, cap)
-            if known is None:
-                # A server runs one job at a time, so any other has ended without this site hearing of it.
-                for other in [job.id for job in self.history.jobs.values() if not job.ended]:
-                    self._append("end", other, {"how": "replaced"})
-            if needs_approval and not (known and (known.approved or known.admitted)):
+            if needs_approval and not (known and known.was_let_in):
                 if known is None:
+                    # Anyone's offer can only displace another offer, never a job that the operator agreed to.
+                    self._replace([job.id for job in self.history.jobs.values() if job.is_waiting])
                     self._append("offer", job_id, terms.model_dump(mode="json"))
-                raise Refused(site_pb2.AWAITING_APPROVAL, f"see `fedveil site approve` for job {job_id}")
+                if (standing := standing_approval(self.history)) is None:
+                    raise Refused(site_pb2.AWAITING_APPROVAL, f"see `fedveil site approve` for job {job_id}")
+                self._append("approve", job_id, {"standing": standing})
             if not (known and known.admitted):
+                # A server runs one job at a time, so any other has ended without this site hearing of it.
+                self._replace([job.id for job in self.history.jobs.values() if not job.ended and job.id != job_id])
                 self._append("admit", job_id, terms.model_dump(mode="json"))
 
     def charge(self, job_id: str, item: str) -> None:
@@ -96,18 +112,47 @@ class Ledger:
                 raise FedveilError(f"Job {job_id} is not waiting for approval: it already may run.")
             self._append("approve", job_id, {})
 
+    def approve_series(self, job_id: str) -> None:
+        """Approves a recurring job's later runs, and the job itself if it is waiting."""
+        with self._up_to_date():
+            job = self._offered(job_id)
+            if series.job_of(self.history, job_id).recur is None:
+                raise FedveilError(f"Job {job_id} does not recur, so it has no series. Leave out --series.")
+            if job.ended == "declined":
+                raise FedveilError(f"Job {job_id} was declined. Name a later run of it.")
+            if job.is_waiting:
+                self._append("approve", job_id, {})
+            if job_id not in self.history.series:
+                self._append("approve_series", job_id, {})
+
+    def withdraw_series(self, job_id: str) -> None:
+        """Makes later runs wait for approval again. `job_id` may be any run that was offered here."""
+        with self._up_to_date():
+            self._offered(job_id)
+            if not (approved := series.series_sharing_runs(self.history, job_id)):
+                raise FedveilError(f"Job {job_id} is in no approved series. `fedveil site approve` lists them.")
+            for first in approved:
+                self._append("withdraw_series", first, {})
+
     def decline(self, job_id: str) -> None:
         with self._up_to_date():
             self._undecided(job_id)
             self._append("end", job_id, {"how": "declined"})
 
-    def _undecided(self, job_id: str) -> JobHistory:
+    def _replace(self, job_ids: list[str]) -> None:
+        for job_id in job_ids:
+            self._append("end", job_id, {"how": "replaced"})
+
+    def _offered(self, job_id: str) -> JobHistory:
         job = self.history.jobs.get(job_id)
         if job is None:
             raise FedveilError(
                 f"No job {job_id!r} has been offered here. `fedveil site approve` shows what is waiting."
             )
-        if job.ended:
+        return job
+
+    def _undecided(self, job_id: str) -> JobHistory:
+        if (job := self._offered(job_id)).ended:
             raise FedveilError(f"Job {job_id} has ended here: it was {job.ended}.")
         return job
 

@@ -108,8 +108,7 @@ class Clinic:
         """Only the first serves by itself. A clinician's model should not change unless someone decides so."""
         shelf, task = self._shelf, self._source.task
         with shelf.one_at_a_time():
-            judged = shelf.verdicts()
-            for model in (each for each in shelf.received() if each not in judged):
+            for model in shelf.candidates():
                 try:
                     kind = read_shared_model(shelf.shared_path(model)).job.task.kind
                 except FedveilError as error:

@@ -36,6 +36,8 @@ def render_report(statement: Statement, now: datetime) -> str:
         jobs=list(reversed(statement.history.jobs.values())),
         sendings=statement.sendings(),
         refused=statement.of_kind("refuse"),
+        models=statement.of_kind("model"),
+        series=statement.of_kind("approve_series", "withdraw_series"),
         most_refusals=_MAX_REFUSALS_SHOWN,
         guarantee=show_guarantee,
         now=now,

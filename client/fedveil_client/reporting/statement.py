@@ -63,8 +63,8 @@ class Statement:
     def has_sent_without_noise(self) -> bool:
         return any(job.last_attempt and math.isinf(job.epsilon) for job in self.history.jobs.values())
 
-    def of_kind(self, kind: str) -> list[Entry]:
-        return [entry for entry in self.entries if entry.kind == kind]
+    def of_kind(self, *kinds: str) -> list[Entry]:
+        return [entry for entry in self.entries if entry.kind in kinds]
 
     def caps(self) -> dict[str, Cap]:
         """Also of data sets that have been retired, as they last stood."""

@@ -77,14 +77,12 @@ class Desk:
                 del readings[old]
             return readings[key]
 
-        judged = self.shelf.verdicts()
         why_none: FedveilError = NoModel("The site has no taxi model yet. It gets one when a job that it joins ends.")
-        for model in self.shelf.received():
-            if model not in judged:
-                try:
-                    self._judge(model, reading)
-                except TooFewTrips as error:
-                    why_none = error
+        for model in self.shelf.candidates():
+            try:
+                self._judge(model, reading)
+            except TooFewTrips as error:
+                why_none = error
         serving = self.shelf.serving(self._source.task)
         if serving is None:
             raise why_none
