@@ -17,10 +17,10 @@ from fedveil.learning.stopping import Check
 from fedveil.model_file import Estimate
 from fedveil.privacy.plan import Plan
 from fedveil.recurrence import due_at
-from fedveil.storage import create_database, open_database
+from fedveil.storage import create_database, open_database, version_of
 from fedveil_server.job_files import JobFiles
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_QUEUED_JOBS = 100
 _MAX_EVENTS_OF_A_JOB = 1000
 
@@ -53,6 +53,7 @@ CREATE TABLE declined (job TEXT NOT NULL, site TEXT NOT NULL, code INTEGER NOT N
 CREATE TABLE owed (job TEXT NOT NULL, site TEXT NOT NULL, with_model INTEGER NOT NULL, PRIMARY KEY (job, site));
 CREATE INDEX events_by_job ON events (job);
 """
+_COUNTERS = "CREATE TABLE counters (key TEXT PRIMARY KEY, count INTEGER NOT NULL, signature BLOB NOT NULL);"
 _SELECT_JOBS = "SELECT *, (SELECT coalesce(max(round), 0) FROM rounds WHERE job = id) AS rounds_done FROM jobs"
 # A job that is over stays as it ended.
 _IS_NOT_OVER = "id = ? AND state IN ('queued', 'running')"
@@ -110,8 +111,10 @@ class Store:
         self.files = JobFiles(folder)
         path = folder / "server.sqlite"
         if not path.exists():
-            create_database(path, _SCHEMA, FORMAT_VERSION)
+            create_database(path, _SCHEMA + _COUNTERS, FORMAT_VERSION)
         self._database = open_database(path, FORMAT_VERSION)
+        if version_of(self._database) == 1:
+            self._database.executescript(f"BEGIN; {_COUNTERS} PRAGMA user_version = 2; COMMIT;")
         self._lock = threading.RLock()
 
     def check_room_in_queue(self) -> None:

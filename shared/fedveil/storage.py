@@ -68,21 +68,28 @@ def create_database(path: Path, schema: str, version: int) -> None:
 
 
 def open_database(path: Path, version: int) -> sqlite3.Connection:
-    """Opens a database that exists, is whole and has this format version. Each commit is synced."""
+    """Opens a database that exists, is whole and has no later format than this. Each commit is synced.
+
+    A caller whose format has had several versions migrates by `version_of`.
+    """
     try:
         database = sqlite3.connect(f"{path.absolute().as_uri()}?mode=rw", uri=True, check_same_thread=False)
         # EXTRA also syncs the journal's removal, without which a power cut could undo the last commit.
         database.execute("PRAGMA synchronous = EXTRA")
         (health,) = database.execute("PRAGMA quick_check").fetchone()
-        (found,) = database.execute("PRAGMA user_version").fetchone()
+        found = version_of(database)
     except sqlite3.Error as error:
         raise FedveilError(f"{path} is missing or damaged ({error}).") from None
-    if health != "ok" or found == 0:
+    if health != "ok" or found < 1:
         raise FedveilError(f"{path} is damaged.")
-    if found != version:
+    if found > version:
         raise LaterFormat(f"{path} has format {found}, but this Fedveil reads format {version}. Upgrade it.")
     database.row_factory = sqlite3.Row
     return database
+
+
+def version_of(database: sqlite3.Connection) -> int:
+    return int(database.execute("PRAGMA user_version").fetchone()[0])
 
 
 @contextmanager
