@@ -229,6 +229,7 @@ class SiteHandler:
             "sha256": hashlib.sha256(masked).hexdigest(),
         }
         self._ledger.record_sending(opening.job_id, sent)
+        pair(self._settings.credentials, self._ledger.history)
         self._metrics.contributions.labels(purpose).inc()
         if time.monotonic() - self._budget_shown_at > _SHOW_BUDGET_SECONDS:
             self.show_budget()

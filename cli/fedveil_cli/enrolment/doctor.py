@@ -22,7 +22,7 @@ from fedveil_cli.output import say, to_json
 from fedveil_client.greeting import greet
 from fedveil_client.ledger import budget
 from fedveil_client.ledger.history import History
-from fedveil_client.ledger.pairing import check_pairing
+from fedveil_client.ledger.pairing import read_paired
 from fedveil_client.peers import Peers
 from fedveil_client.settings import SiteSettings
 
@@ -86,8 +86,7 @@ class _Doctor:
             yield Finding("data", "ok", f"{name}: {source.path} can be read")
 
     def _ledger(self) -> Iterator[Finding]:
-        history = History.read(self._settings.state)
-        check_pairing(self._settings.credentials, history)
+        history = read_paired(self._settings.credentials, self._settings.state)
         for name in self._settings.datasets:
             cap = self._settings.cap_of(name)
             left = max(cap.epsilon - max((each.committed for each in budget.periods(history, cap)), default=0), 0)

@@ -13,6 +13,8 @@ from fedveil.storage import LaterFormat
 from fedveil_client.ledger.audit_log import AuditLog, Entry
 from fedveil_client.ledger.terms import Terms
 
+_MOST_VECTORS_A_SECOND = 2**20
+
 
 @dataclass(frozen=True)
 class Release:
@@ -75,6 +77,12 @@ class History:
     """The job, digest and outcome of each model that has come."""
     written_off_before: date | None = None
     written_off_datasets: set[str] = field(default_factory=set)
+    counter: int = 0
+    """How far the ledger has come. It rises by one for each vector sent, and leaps at a write-off.
+
+    It leaves the site, so no entry that depends on a record may move it. A vector is sent only after its charges
+    and stored values, so a copy of the ledger that has reached the same count holds all of those.
+    """
     chain: str = ""
     """Random, and so another in every ledger."""
 
@@ -110,6 +118,8 @@ class History:
                 uncharged = detail["datasets"].keys() - self.charged_datasets
                 self.datasets |= {name: detail["datasets"][name] for name in uncharged}
                 self.written_off_datasets |= detail["datasets"].keys()
+                # Past every count that a forgotten ledger can have reached, so that none is held against this one.
+                self.counter = max(self.counter, int(entry.at.timestamp()) * _MOST_VECTORS_A_SECOND)
             case "offer" | "admit":
                 terms = Terms.model_validate(detail)
                 job = self.jobs.setdefault(entry.job, JobHistory(entry.job, terms, entry.at))
@@ -131,6 +141,7 @@ class History:
                 self.jobs[entry.job].releases[detail["item"]] = Release(detail["about"], np.array(detail["value"]))
             case "send":
                 self.jobs[entry.job].last_attempt = detail["attempt"]
+                self.counter += 1
             case "end":
                 self.jobs[entry.job].ended = detail["how"]
             case "created" | "unmask" | "refuse":
