@@ -1,6 +1,6 @@
 """Our messages: the code generated from proto/, and codecs for what they carry."""
 
-PROTOCOL_VERSION = 1
+PROTOCOL_VERSION = 2
 MAX_MESSAGE_BYTES = 128 * 2**20
 # At eight bytes each, so many fit in a message.
 MAX_PARAMETERS = 16_000_000

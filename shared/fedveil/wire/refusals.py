@@ -19,6 +19,7 @@ _LASTING_FAULTS = {
     codes.PROTOCOL_VERSION_DIFFERS: "the site and the server run different versions of the protocol",
     codes.JOB_INVALID: "the site cannot read the job, or knows another under its id",
     codes.JOB_CLOSED: "the job has ended at the site",
+    codes.LEDGER_RESTORED: "the site's ledger is an older copy, and its operator must restore or recover it",
     codes.PLAN_EXHAUSTED: "the site has made every release of this kind in the job's plan",
 }
 _PASSING = {

@@ -41,6 +41,7 @@ class Refusal(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     DECLINED_BY_OPERATOR: _ClassVar[Refusal]
     REQUEST_TOO_LARGE: _ClassVar[Refusal]
     CATALOGUE_DIFFERS: _ClassVar[Refusal]
+    LEDGER_RESTORED: _ClassVar[Refusal]
 PURPOSE_UNSPECIFIED: Purpose
 SUMMARY: Purpose
 TRAINING: Purpose
@@ -70,6 +71,7 @@ AWAITING_APPROVAL: Refusal
 DECLINED_BY_OPERATOR: Refusal
 REQUEST_TOO_LARGE: Refusal
 CATALOGUE_DIFFERS: Refusal
+LEDGER_RESTORED: Refusal
 
 class Request(_message.Message):
     __slots__ = ("protocol_version", "join", "open", "share", "mask", "confirm", "unmask", "finish")
@@ -92,7 +94,7 @@ class Request(_message.Message):
     def __init__(self, protocol_version: _Optional[int] = ..., join: _Optional[_Union[Join, _Mapping]] = ..., open: _Optional[_Union[Open, _Mapping]] = ..., share: _Optional[_Union[Adverts, _Mapping]] = ..., mask: _Optional[_Union[BytesBySite, _Mapping]] = ..., confirm: _Optional[_Union[Survivors, _Mapping]] = ..., unmask: _Optional[_Union[BytesBySite, _Mapping]] = ..., finish: _Optional[_Union[Finish, _Mapping]] = ...) -> None: ...
 
 class Reply(_message.Message):
-    __slots__ = ("protocol_version", "joined", "advert", "sealed_shares", "masked_vector", "survivors_signature", "revealed_shares", "finished", "refusal", "next_advert")
+    __slots__ = ("protocol_version", "joined", "advert", "sealed_shares", "masked_vector", "survivors_signature", "revealed_shares", "finished", "refusal", "next_advert", "counter")
     PROTOCOL_VERSION_FIELD_NUMBER: _ClassVar[int]
     JOINED_FIELD_NUMBER: _ClassVar[int]
     ADVERT_FIELD_NUMBER: _ClassVar[int]
@@ -103,6 +105,7 @@ class Reply(_message.Message):
     FINISHED_FIELD_NUMBER: _ClassVar[int]
     REFUSAL_FIELD_NUMBER: _ClassVar[int]
     NEXT_ADVERT_FIELD_NUMBER: _ClassVar[int]
+    COUNTER_FIELD_NUMBER: _ClassVar[int]
     protocol_version: int
     joined: Joined
     advert: Advert
@@ -113,15 +116,26 @@ class Reply(_message.Message):
     finished: Finished
     refusal: Refusal
     next_advert: Advert
-    def __init__(self, protocol_version: _Optional[int] = ..., joined: _Optional[_Union[Joined, _Mapping]] = ..., advert: _Optional[_Union[Advert, _Mapping]] = ..., sealed_shares: _Optional[_Union[BytesBySite, _Mapping]] = ..., masked_vector: _Optional[bytes] = ..., survivors_signature: _Optional[bytes] = ..., revealed_shares: _Optional[_Union[BytesBySite, _Mapping]] = ..., finished: _Optional[_Union[Finished, _Mapping]] = ..., refusal: _Optional[_Union[Refusal, str]] = ..., next_advert: _Optional[_Union[Advert, _Mapping]] = ...) -> None: ...
+    counter: Counter
+    def __init__(self, protocol_version: _Optional[int] = ..., joined: _Optional[_Union[Joined, _Mapping]] = ..., advert: _Optional[_Union[Advert, _Mapping]] = ..., sealed_shares: _Optional[_Union[BytesBySite, _Mapping]] = ..., masked_vector: _Optional[bytes] = ..., survivors_signature: _Optional[bytes] = ..., revealed_shares: _Optional[_Union[BytesBySite, _Mapping]] = ..., finished: _Optional[_Union[Finished, _Mapping]] = ..., refusal: _Optional[_Union[Refusal, str]] = ..., next_advert: _Optional[_Union[Advert, _Mapping]] = ..., counter: _Optional[_Union[Counter, _Mapping]] = ...) -> None: ...
+
+class Counter(_message.Message):
+    __slots__ = ("count", "signature")
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    SIGNATURE_FIELD_NUMBER: _ClassVar[int]
+    count: int
+    signature: bytes
+    def __init__(self, count: _Optional[int] = ..., signature: _Optional[bytes] = ...) -> None: ...
 
 class Join(_message.Message):
-    __slots__ = ("job_id", "job_json")
+    __slots__ = ("job_id", "job_json", "counter")
     JOB_ID_FIELD_NUMBER: _ClassVar[int]
     JOB_JSON_FIELD_NUMBER: _ClassVar[int]
+    COUNTER_FIELD_NUMBER: _ClassVar[int]
     job_id: str
     job_json: str
-    def __init__(self, job_id: _Optional[str] = ..., job_json: _Optional[str] = ...) -> None: ...
+    counter: Counter
+    def __init__(self, job_id: _Optional[str] = ..., job_json: _Optional[str] = ..., counter: _Optional[_Union[Counter, _Mapping]] = ...) -> None: ...
 
 class Joined(_message.Message):
     __slots__ = ("min_cohort",)
