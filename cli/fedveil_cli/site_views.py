@@ -12,6 +12,7 @@ from fedveil.privacy.display import show_guarantee, show_left, show_spent
 from fedveil.secagg.limits import colluders_withstood
 from fedveil_cli.output import print_table, say, to_json
 from fedveil_client.ledger.budget import periods_after
+from fedveil_client.ledger.history import RESTORED
 from fedveil_client.ledger.terms import Cap, Terms
 from fedveil_client.reporting.statement import Statement
 from fedveil_client.settings import SiteSettings
@@ -29,6 +30,8 @@ much more than the first job's epsilon; `fedveil site budget --job JOB.toml` is 
 
 
 def print_budget(statement: Statement) -> None:
+    if statement.history.is_restored:
+        say(f"{RESTORED} The figures below may be too low.\n")
     for budget in statement.budgets():
         cap = budget.cap
         say(f"{cap.dataset}: the cap is epsilon {cap.epsilon:g} per {budget.unit}, delta {cap.delta:g}")

@@ -52,8 +52,10 @@ def _serve(settings: SiteSettings, credentials: Credentials, device: torch.devic
 
     def problems() -> list[str]:
         link = attendance.problem and f"Not connected: {attendance.problem}"
-        return [problem for problem in (link, why_unwritable(settings.state)) if problem]
+        return [problem for problem in (link, handler.why_halted(), why_unwritable(settings.state)) if problem]
 
     with serve_monitoring(settings.metrics, metrics.registry, problems):
         log.info("Training on %s", device)
+        if halted := handler.why_halted():
+            log.error("%s", halted)
         attendance.attend_forever()

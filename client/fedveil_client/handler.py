@@ -19,11 +19,13 @@ from fedveil.secagg.participant import Participant, Secrets
 from fedveil.storage import LaterFormat, why_unwritable
 from fedveil.wire import PROTOCOL_VERSION, site_pb2
 from fedveil.wire.codec import GlobalModel, decode_cohort, decode_model, early_context
+from fedveil.wire.counters import is_genuine_counter, sign_counter
 from fedveil.wire.purposes import vector_length
 from fedveil.wire.site_pb2 import Advert, BytesBySite, Finish, Join, Open, Purpose, Refusal, Reply, Request
 from fedveil_client import admission, policy, receiving
 from fedveil_client.joined_job import JoinedJob
 from fedveil_client.ledger.audit_log import LedgerError, LedgerFull
+from fedveil_client.ledger.history import RESTORED
 from fedveil_client.ledger.ledger import Ledger
 from fedveil_client.ledger.pairing import pair
 from fedveil_client.metrics import SiteMetrics
@@ -103,6 +105,10 @@ class SiteHandler:
             )
         return _serialised(reply)
 
+    def why_halted(self) -> str | None:
+        """Why the site refuses every job, if it does."""
+        return RESTORED if self._ledger.history.is_restored else None
+
     def refusal_of_size(self, size: int) -> bytes | None:
         """So that a request which is too large need not be fetched."""
         try:
@@ -152,7 +158,8 @@ class SiteHandler:
             case "share":
                 return self._share(request.share.by_site)
             case "mask":
-                return Reply(masked_vector=self._mask(request.mask))
+                masked = self._mask(request.mask)
+                return Reply(masked_vector=masked, counter=sign_counter(self._identity, self._ledger.history.counter))
             case "confirm":
                 return Reply(survivors_signature=self._open_sum().participant.confirm(request.confirm.sites))
             case "unmask":
@@ -167,7 +174,10 @@ class SiteHandler:
         # Or a site with a full disk would join, and then spoil round after round.
         if problem := why_unwritable(self._settings.state):
             raise FedveilError(problem)
-        if self._joined and self._joined.join == join:
+        # One that this key did not sign shows nothing, so a server cannot stop a site with it.
+        if is_genuine_counter(self._identity.public_key(), join.counter):
+            self._ledger.compare_counter(join.counter.count)
+        if self._joined and (self._joined.join.job_id, self._joined.join.job_json) == (join.job_id, join.job_json):
             return
         try:
             offer = admission.admit(join, self._settings, self._ledger)

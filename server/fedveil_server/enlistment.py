@@ -3,7 +3,7 @@
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from fedveil.errors import FedveilError
@@ -11,7 +11,7 @@ from fedveil.job import Federation
 from fedveil.learning.rounds import sample_sites
 from fedveil.secagg.limits import least_threshold
 from fedveil.wire import refusals, site_pb2
-from fedveil.wire.site_pb2 import Join, Refusal, Reply, Request
+from fedveil.wire.site_pb2 import Refusal, Reply, Request
 from fedveil_server.fleet import Fleet
 from fedveil_server.membership import Membership
 
@@ -27,7 +27,7 @@ class Choice:
 class Enlistment:
     def __init__(
         self,
-        join: Join,
+        offers: Callable[[set[str]], Mapping[str, Request]],
         federation: Federation,
         fleet: Fleet,
         membership: Membership,
@@ -36,7 +36,7 @@ class Enlistment:
     ) -> None:
         """`on_declined` hears each site's final code, and None when a site joins."""
         self._on_declined = on_declined
-        self._join = join
+        self._offers = offers
         self._federation = federation
         self._fleet = fleet
         self._membership = membership
@@ -54,9 +54,7 @@ class Enlistment:
             site for site in self._fleet.online() - self._min_cohorts.keys() if self._ask_after.get(site, now) <= now
         }
         if new:
-            replies = self._fleet.exchange(
-                dict.fromkeys(new, Request(join=self._join)), self._federation.work_seconds, abandon
-            )
+            replies = self._fleet.exchange(self._offers(new), self._federation.work_seconds, abandon)
             for site in sorted(new):
                 self._note_answer(site, replies.get(site, Reply()))
         for site, least in sorted(self._min_cohorts.items(), key=lambda item: -item[1]):

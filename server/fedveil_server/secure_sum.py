@@ -4,11 +4,13 @@ import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
+from fedveil.identity.keys import fingerprint
 from fedveil.job import Federation
 from fedveil.secagg.aggregator import Aggregator
 from fedveil.secagg.cohort import Cohort
 from fedveil.secagg.fixed_point import Ring
-from fedveil.wire.site_pb2 import Advert, Adverts, BytesBySite, Open, Refusal, Reply, Request, Survivors
+from fedveil.wire.counters import is_genuine_counter
+from fedveil.wire.site_pb2 import Advert, Adverts, BytesBySite, Counter, Open, Refusal, Reply, Request, Survivors
 from fedveil_server.fleet import Fleet, Take, keep_whole
 from fedveil_server.metrics import ServerMetrics
 
@@ -35,6 +37,8 @@ class SecureSum:
     abandon: threading.Event
     opening: Open
     cohort: Cohort
+    keep_counters: Callable[[Mapping[str, Counter]], None]
+    """Stores the sites' counters, by the fingerprint of the key that signed each."""
     dropouts: list[Dropout] = field(default_factory=list)
     next_adverts: dict[str, Advert] = field(default_factory=dict)
     """Not yet checked."""
@@ -59,12 +63,14 @@ class SecureSum:
             if not reply.HasField("masked_vector"):
                 return Reply(refusal=reply.refusal)
             aggregator.add_masked(list(self.opening.cohort).index(name), reply.masked_vector)
-            return Reply(masked_vector=b"")
+            return Reply(masked_vector=b"", counter=reply.counter)
 
         before_work()
         self.is_paid_for = True
         requests = {site: Request(mask=BytesBySite(by_site=inbox)) for site, inbox in inboxes.items()}
-        self._ask("mask", requests, "masked_vector", add_and_forget)
+        replies = self._ask("mask", requests, "masked_vector", add_and_forget)
+        signed = [(self.cohort.members[site], reply.counter) for site, reply in replies.items()]
+        self.keep_counters({fingerprint(key): counter for key, counter in signed if is_genuine_counter(key, counter)})
         survivors = aggregator.name_survivors()
 
         request = Request(confirm=Survivors(sites=survivors))

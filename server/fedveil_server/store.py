@@ -1,4 +1,4 @@
-"""The server's database: the queue of jobs, their rounds and events, and the sites that are owed a result."""
+"""The server's database: the queue of jobs, their rounds and events, what sites are owed, and their counters."""
 
 import json
 import secrets
@@ -18,6 +18,7 @@ from fedveil.model_file import Estimate
 from fedveil.privacy.plan import Plan
 from fedveil.recurrence import due_at
 from fedveil.storage import create_database, open_database, version_of
+from fedveil.wire.site_pb2 import Counter
 from fedveil_server.job_files import JobFiles
 
 FORMAT_VERSION = 2
@@ -237,6 +238,20 @@ class Store:
 
     def declined(self, job_id: str) -> dict[str, int]:
         return {row["site"]: row["code"] for row in self._run("SELECT * FROM declined WHERE job = ?", job_id)}
+
+    def keep_counters(self, counters: Mapping[str, Counter]) -> None:
+        """Keeps the highest counter that each key has signed, by the key's fingerprint."""
+        rows = [(key, counter.count, counter.signature) for key, counter in counters.items()]
+        with self._lock, self._database:
+            self._database.executemany(
+                "INSERT INTO counters VALUES (?, ?, ?) ON CONFLICT (key) DO UPDATE "
+                "SET count = excluded.count, signature = excluded.signature WHERE excluded.count > count",
+                rows,
+            )
+
+    def counters(self) -> dict[str, Counter]:
+        rows = self._run("SELECT key, count, signature FROM counters")
+        return {key: Counter(count=count, signature=signature) for key, count, signature in rows}
 
     def add_event(self, job_id: str, text: str) -> None:
         oldest = "SELECT rowid FROM events WHERE job = ? ORDER BY rowid DESC LIMIT -1 OFFSET ?"

@@ -8,6 +8,7 @@ from functools import partial
 from typing import TypeVar
 
 from fedveil.errors import FedveilError
+from fedveil.identity.keys import fingerprint
 from fedveil.job import Job
 from fedveil.secagg.cohort import ProtocolError
 from fedveil.secagg.fixed_point import OutOfRange
@@ -15,7 +16,7 @@ from fedveil.tasks.protocol import Task
 from fedveil.wire import refusals
 from fedveil.wire.codec import GlobalModel, decode_cohort, encode_model
 from fedveil.wire.purposes import vector_length
-from fedveil.wire.site_pb2 import TRAINING, Advert, Join, Open, Purpose
+from fedveil.wire.site_pb2 import TRAINING, Advert, Join, Open, Purpose, Request
 from fedveil_server.enlistment import Enlistment
 from fedveil_server.secure_sum import SecureSum, Total
 from fedveil_server.services import Services
@@ -43,7 +44,7 @@ class Sums:
         self._cancelled = cancelled
         self._next_adverts: dict[str, Advert] = {}
         self._sites = Enlistment(
-            Join(job_id=record.id, job_json=record.job_json),
+            self._offers,
             job.federation,
             services.fleet,
             services.membership,
@@ -113,6 +114,14 @@ class Sums:
         log.info("Job %s: %s", self._id, text)
         self._store.add_event(self._id, text)
 
+    def _offers(self, sites: set[str]) -> dict[str, Request]:
+        """The job for each site, with the highest counter that its present key has signed."""
+        roster, counters = self._services.membership.current().roster, self._store.counters()
+        held = {site: counters.get(fingerprint(key)) for site, key in roster.sites.items()}
+        return {
+            site: Request(join=Join(job_id=self._id, job_json=self._job_json, counter=held.get(site))) for site in sites
+        }
+
     def _prepare(self, purpose: Purpose, round_number: int, model: GlobalModel, tries: int) -> SecureSum:
         services = self._services
         while True:
@@ -141,7 +150,15 @@ class Sums:
         if not all(cohort.is_genuine_advert(site, advert) for site, advert in opening.adverts.items()):
             opening.ClearField("adverts")
             cohort = decode_cohort(opening, self._job_json, members.roster, length)
-        return SecureSum(services.fleet, services.metrics, self._job.federation, self._cancelled, opening, cohort)
+        return SecureSum(
+            services.fleet,
+            services.metrics,
+            self._job.federation,
+            self._cancelled,
+            opening,
+            cohort,
+            self._store.keep_counters,
+        )
 
     def _check_cancelled(self) -> None:
         if self._cancelled.is_set():

@@ -21,7 +21,7 @@ from fedveil_cli.options import site_settings
 from fedveil_cli.output import say, to_json
 from fedveil_client.greeting import greet
 from fedveil_client.ledger import budget
-from fedveil_client.ledger.history import History
+from fedveil_client.ledger.history import RESTORED
 from fedveil_client.ledger.pairing import read_paired
 from fedveil_client.peers import Peers
 from fedveil_client.settings import SiteSettings
@@ -87,6 +87,9 @@ class _Doctor:
 
     def _ledger(self) -> Iterator[Finding]:
         history = read_paired(self._settings.credentials, self._settings.state)
+        if history.is_restored:
+            yield Finding("ledger", "failed", RESTORED)
+            return
         for name in self._settings.datasets:
             cap = self._settings.cap_of(name)
             left = max(cap.epsilon - max((each.committed for each in budget.periods(history, cap)), default=0), 0)

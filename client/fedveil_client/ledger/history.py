@@ -13,6 +13,10 @@ from fedveil.storage import LaterFormat
 from fedveil_client.ledger.audit_log import AuditLog, Entry
 from fedveil_client.ledger.terms import Terms
 
+RESTORED = (
+    "The ledger is an older copy: the server holds this site's own signature on a later state of it. The site releases "
+    "nothing until you stop it, and put the newest site folder back or run `fedveil site recover`."
+)
 _MOST_VECTORS_A_SECOND = 2**20
 
 
@@ -83,12 +87,19 @@ class History:
     It leaves the site, so no entry that depends on a record may move it. A vector is sent only after its charges
     and stored values, so a copy of the ledger that has reached the same count holds all of those.
     """
+    counter_shown: int = 0
+    """The highest counter beyond the ledger's own that the site has been shown under its own signature."""
     chain: str = ""
     """Random, and so another in every ledger."""
 
     @property
     def charged_datasets(self) -> set[str]:
         return self.written_off_datasets | {job.terms.dataset for job in self.jobs.values() if job.charges}
+
+    @property
+    def is_restored(self) -> bool:
+        """Whether the ledger is known to have forgotten something that has not been written off since."""
+        return self.counter_shown > self.counter
 
     def may_serve(self, model: str) -> bool:
         """Whether a stored model is of a job that the site agreed to."""
@@ -119,7 +130,9 @@ class History:
                 self.datasets |= {name: detail["datasets"][name] for name in uncharged}
                 self.written_off_datasets |= detail["datasets"].keys()
                 # Past every count that a forgotten ledger can have reached, so that none is held against this one.
-                self.counter = max(self.counter, int(entry.at.timestamp()) * _MOST_VECTORS_A_SECOND)
+                self.counter = max(self.counter, self.counter_shown, int(entry.at.timestamp()) * _MOST_VECTORS_A_SECOND)
+            case "rollback":
+                self.counter_shown = max(self.counter_shown, detail["counter"])
             case "offer" | "admit":
                 terms = Terms.model_validate(detail)
                 job = self.jobs.setdefault(entry.job, JobHistory(entry.job, terms, entry.at))

@@ -12,7 +12,7 @@ from fedveil.errors import FedveilError
 from fedveil.wire import site_pb2
 from fedveil_client.ledger import budget, series
 from fedveil_client.ledger.audit_log import AuditLog
-from fedveil_client.ledger.history import History, JobHistory
+from fedveil_client.ledger.history import RESTORED, History, JobHistory
 from fedveil_client.ledger.terms import Cap, Terms
 from fedveil_client.refusal import Refused
 
@@ -26,6 +26,13 @@ class Ledger:
         """For entries that need no decision."""
         with self._up_to_date():
             self._append(kind, job_id, detail)
+
+    def compare_counter(self, count: int) -> None:
+        """Takes a count that this site is known to have signed, and refuses if the ledger is behind any such."""
+        with self._up_to_date():
+            if count > max(self.history.counter, self.history.counter_shown):
+                self._append("rollback", "", {"counter": count})
+            self._require_current()
 
     def record_model(self, job_id: str, sha256: str, outcome: str, why: str) -> None:
         """Records what became of a model. One entry stands for every time that the same one comes."""
@@ -44,6 +51,7 @@ class Ledger:
     ) -> None:
         """Reserves the job's whole plan, or refuses. Admitting an open job again, as after a restart, is free."""
         with self._up_to_date():
+            self._require_current()
             known = self.history.jobs.get(job_id)
             if known:
                 _require_not_ended(known)
@@ -165,7 +173,12 @@ class Ledger:
                 f"past the cap of {cap.epsilon:g}",
             )
 
+    def _require_current(self) -> None:
+        if self.history.is_restored:
+            raise Refused(site_pb2.LEDGER_RESTORED, RESTORED)
+
     def _open_job(self, job_id: str) -> JobHistory:
+        self._require_current()
         job = self.history.jobs.get(job_id)
         if job is None or not job.admitted:
             raise Refused(site_pb2.JOB_NOT_JOINED, "the job was not admitted")
