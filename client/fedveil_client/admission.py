@@ -21,6 +21,7 @@ from fedveil_client.approval import standing_approval
 from fedveil_client.joined_job import JoinedJob
 from fedveil_client.ledger.ledger import Ledger
 from fedveil_client.ledger.terms import Terms
+from fedveil_client.pinning import pinned
 from fedveil_client.refusal import Refused
 from fedveil_client.settings import SiteSettings
 
@@ -38,25 +39,14 @@ class Offer(NamedTuple):
     dataset: str
 
 
-def adopt_settings(settings: SiteSettings, ledger: Ledger, site_name: str | None) -> None:
-    """Records a change of policy or cap, and refuses one that would part records from their charges."""
-    charged = ledger.history.charged_datasets
-    if vanished := charged - settings.datasets.keys() - set(settings.retired_datasets):
-        raise FedveilError(
-            f"The ledger has charges for the data set {min(vanished)!r}, which the settings no longer name. A budget "
-            "belongs to its name, so restore that name. If none of its records is in another data set, list it "
-            "under retired_datasets."
-        )
-    record: dict[str, Any] = {"site": site_name, **settings.for_the_record()}
-    for name in charged & settings.datasets.keys() & ledger.history.datasets.keys():
-        for key in settings.datasets[name].calendar_keys:
-            if record["datasets"][name][key] != (before := ledger.history.datasets[name].get(key)):
-                raise FedveilError(
-                    f"datasets.{name}.{key}: set it back to {before!r}. The budget is kept by its days, and a "
-                    "change would move records that have been charged to days that have not."
-                )
+def adopt_settings(settings: SiteSettings, ledger: Ledger, site_name: str | None) -> SiteSettings:
+    """Holds the settings to what earlier charges have pinned, and records any change. Returns those to run with."""
+    settings = pinned(settings, ledger.history)
+    datasets = {name: source.for_the_record() for name, source in settings.datasets.items()}
+    record: dict[str, Any] = {"site": site_name, **settings.for_the_record(), "datasets": datasets}
     if record != ledger.history.settings:
         ledger.record("settings", "", record)
+    return settings
 
 
 def check_offer(job_id: str, job_json: str, settings: SiteSettings) -> Offer:

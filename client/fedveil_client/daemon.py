@@ -14,7 +14,9 @@ from fedveil_client.attendance import Attendance
 from fedveil_client.device import choose_device
 from fedveil_client.handler import SiteHandler
 from fedveil_client.ledger.audit_log import LedgerError
+from fedveil_client.ledger.pairing import read_paired
 from fedveil_client.metrics import SiteMetrics
+from fedveil_client.pinning import pinned
 from fedveil_client.settings import SiteSettings
 
 log = logging.getLogger(__name__)
@@ -41,13 +43,20 @@ def run_site(settings: SiteSettings) -> NoReturn:
         ) from None
 
 
-def _serve(settings: SiteSettings, credentials: Credentials, device: torch.device) -> NoReturn:
+def open_datasets(settings: SiteSettings) -> SiteSettings:
+    """Makes the data sets ready for jobs. The settings that it returns hold all that was detected in the files."""
+    settings = pinned(settings, read_paired(settings.credentials, settings.state))
     for source in settings.datasets.values():
         source.clean_up(settings.workplace_of(source.task))
     inspected = {name: source.inspect() for name, source in settings.datasets.items()}
+    return settings.model_copy(update={"datasets": inspected})
+
+
+def _serve(settings: SiteSettings, credentials: Credentials, device: torch.device) -> NoReturn:
+    settings = open_datasets(settings)
     metrics = SiteMetrics()
     metrics.watch_machine(settings.state, device)
-    handler = SiteHandler(settings.model_copy(update={"datasets": inspected}), credentials, device, metrics)
+    handler = SiteHandler(settings, credentials, device, metrics)
     attendance = Attendance(settings, credentials, handler, metrics)
 
     def problems() -> list[str]:

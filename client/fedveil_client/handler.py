@@ -71,7 +71,6 @@ class SiteHandler:
     def __init__(
         self, settings: SiteSettings, credentials: Credentials, device: torch.device, metrics: SiteMetrics
     ) -> None:
-        self._settings = settings
         self._identity = credentials.key
         self._device = device
         self._metrics = metrics
@@ -82,7 +81,7 @@ class SiteHandler:
         self._sum: _OpenSum | None = None
         self._last_refusal: object = None
         self._budget_shown_at = 0.0
-        admission.adopt_settings(settings, self._ledger, self.peers.own_name())
+        self._settings = admission.adopt_settings(settings, self._ledger, self.peers.own_name())
         receiving.record_stored_models(settings, self._ledger)
         self._warn_of_pins()
         metrics.roster_expiry.set_function(lambda: self.peers.roster.expires.timestamp())

@@ -21,9 +21,10 @@ from fedveil_cli.options import site_settings
 from fedveil_cli.output import say, to_json
 from fedveil_client.greeting import greet
 from fedveil_client.ledger import budget
-from fedveil_client.ledger.history import RESTORED
+from fedveil_client.ledger.history import RESTORED, History
 from fedveil_client.ledger.pairing import read_paired
 from fedveil_client.peers import Peers
+from fedveil_client.pinning import pinned
 from fedveil_client.settings import SiteSettings
 
 _SOON = timedelta(days=30)
@@ -81,7 +82,12 @@ class _Doctor:
                 yield Finding(name, "failed", str(error), advice)
 
     def _data(self) -> Iterator[Finding]:
-        for name, source in self._settings.datasets.items():
+        try:
+            history = History.read(self._settings.state)
+        except FedveilError:
+            # The ledger's own check says why.
+            history = History()
+        for name, source in pinned(self._settings, history).datasets.items():
             source.inspect()
             yield Finding("data", "ok", f"{name}: {source.path} can be read")
 

@@ -73,6 +73,8 @@ class History:
     """The policy and caps that the daemon last started with."""
     datasets: dict[str, dict[str, Any]] = field(default_factory=dict)
     """The settings of each data set as they last stood, also if it has been retired."""
+    charged_with: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """For each data set, the last value that each setting had, if it had one, at a charge or a write-off."""
     series: list[str] = field(default_factory=list)
     """The recurring jobs whose later runs the operator has approved."""
     models: dict[str, bool] = field(default_factory=dict)
@@ -123,12 +125,14 @@ class History:
             case "settings":
                 self.settings = detail
                 self.datasets |= detail["datasets"]
+                self._note_charged(self.written_off_datasets)
             case "write_off":
                 self.written_off_before = max(self.written_off_before or date.min, date.fromisoformat(detail["before"]))
                 # An old ledger's word on a data set that it never charged may have been corrected since.
                 uncharged = detail["datasets"].keys() - self.charged_datasets
                 self.datasets |= {name: detail["datasets"][name] for name in uncharged}
                 self.written_off_datasets |= detail["datasets"].keys()
+                self._note_charged(self.written_off_datasets)
                 # Past every count that a forgotten ledger can have reached, so that none is held against this one.
                 self.counter = max(self.counter, self.counter_shown, int(entry.at.timestamp()) * _MOST_VECTORS_A_SECOND)
             case "rollback":
@@ -150,6 +154,7 @@ class History:
                     self.models[entry.job] = detail["outcome"] == "kept"
             case "charge":
                 self.jobs[entry.job].charges[detail["item"]] += 1
+                self._note_charged({self.jobs[entry.job].terms.dataset})
             case "release":
                 self.jobs[entry.job].releases[detail["item"]] = Release(detail["about"], np.array(detail["value"]))
             case "send":
@@ -162,3 +167,8 @@ class History:
             case _:
                 # To skip it could understate what was spent.
                 raise LaterFormat(f"Entry {entry.number} of the ledger is from a later Fedveil. Upgrade this one.")
+
+    def _note_charged(self, names: set[str]) -> None:
+        for name in names & self.datasets.keys():
+            stated = {key: value for key, value in self.datasets[name].items() if value is not None}
+            self.charged_with[name] = self.charged_with.get(name, {}) | stated

@@ -77,11 +77,25 @@ class Source(Section):
 
     calendar_keys: ClassVar[tuple[str, ...]] = ()
     """The settings that say where the budget's days begin. They are fixed once a day has been charged."""
+    detected_keys: ClassVar[tuple[str, ...]] = ()
+    """The settings that `inspect` works out where they are not stated. A charge fixes the value that it found."""
 
     task: str
     path: SettingsPath
     epsilon_cap: float = Field(ge=0.1, le=1000)
     delta: float = Field(ge=1e-12, le=1e-3)
+
+    def for_the_record(self) -> dict[str, Any]:
+        """What the audit log keeps of this table when a daemon starts with it."""
+        return self.model_dump(mode="json")
+
+    @classmethod
+    def pins(cls, recorded: Mapping[str, Any]) -> dict[str, Any]:
+        """The settings that decide a record's date or identity, by key. They are fixed once a day has been charged.
+
+        `recorded` is a table as the audit log keeps it. The `detected_keys` are pinned apart from these.
+        """
+        return {key: recorded.get(key) for key in ("task", *cls.calendar_keys)}
 
     def reach_of(self, spec: TaskSpec) -> Reach:
         """The days of this data set's own calendar to which the job is charged."""

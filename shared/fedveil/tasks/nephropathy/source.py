@@ -1,5 +1,6 @@
 """A hospital's [datasets.NAME] table: where its records are, and how they were saved."""
 
+from collections.abc import Mapping
 from datetime import date
 from pathlib import Path
 from typing import Any, Self
@@ -14,6 +15,9 @@ from fedveil.tasks.nephropathy.catalogue import Catalogue
 from fedveil.tasks.nephropathy.spec import NephropathySpec
 from fedveil.tasks.spec import Source, TaskSpec
 from fedveil.tasks.tables.format import DateOrder, TableFormat
+from fedveil.tasks.tables.headers import simplify
+
+_PINNED_ROLES = ("id", "first_seen")
 
 
 class Attachment(TableFormat):
@@ -56,6 +60,7 @@ class ClinicalFormat(TableFormat):
 
 class NephropathySource(Source, ClinicalFormat):
     calendar_keys = ("cohort",)
+    detected_keys = ("date_order",)
 
     catalogue: str = catalogues.DEFAULT_CATALOGUE
     cohort: CohortName | None = None
@@ -70,6 +75,26 @@ class NephropathySource(Source, ClinicalFormat):
     @property
     def definitions(self) -> Catalogue:
         return catalogues.parse_catalogue(catalogues.read_catalogue(self.catalogue))
+
+    def for_the_record(self) -> dict[str, Any]:
+        """The table, with the headers under which its catalogue looks for ids and first_seen dates."""
+        usual = self.definitions.usual_headers
+        return super().for_the_record() | {"usual_headers": {role: list(usual[role]) for role in _PINNED_ROLES}}
+
+    @classmethod
+    def pins(cls, recorded: Mapping[str, Any]) -> dict[str, Any]:
+        # The encoding decides how an id is spelt.
+        pins = super().pins(recorded) | {key: recorded.get(key) for key in ("header", "encoding")}
+        named = recorded.get("columns", {})
+        pins |= {f"columns.{role}": named.get(role) for role in _PINNED_ROLES}
+        for role, usual in recorded.get("usual_headers", {}).items():
+            if role not in named:
+                # A column that the settings give to another role is passed over for this one.
+                taken = set(map(simplify, named.values()))
+                pins[f"columns and catalogue (the headers tried for {role})"] = [
+                    header for header in usual if simplify(header) not in taken
+                ]
+        return pins
 
     def check_catalogue(self, spec: TaskSpec) -> None:
         own = catalogues.hash_of(catalogues.read_catalogue(self.catalogue))

@@ -1,5 +1,6 @@
 """A taxi company's [datasets.NAME] table: how to read its export, and when it has no records."""
 
+from collections.abc import Mapping
 from datetime import date, datetime, timedelta
 from typing import Annotated, Any, Literal, Self
 
@@ -16,6 +17,10 @@ from fedveil.tasks.taxi.spec import TaxiSpec, Timezone
 _WIDEST_OFFSET = timedelta(days=2)
 
 DEFAULT_STALE_HOURS = 3.0
+
+# A trip's budget goes by its pickup. These say when that was, or which row of a trace or of events it is.
+_PINNED_KEYS = ("times_in_utc", "header", "values", "vehicle_per_file")
+_PINNED_ROLES = ("pickup_time", "pickup_date", "time", "date", "am_pm", "vehicle", "occupied", "event")
 
 
 class TripFormat(TableFormat):
@@ -83,10 +88,16 @@ class Coverage(Section):
 
 class TaxiSource(Source, TripFormat, Coverage):
     calendar_keys = ("timezone",)
+    detected_keys = ("date_order",)
 
     timezone: Timezone
     """Where the company works. Its budget is kept by the days of this zone."""
     stale_after_hours: float = Field(default=DEFAULT_STALE_HOURS, gt=0, le=8_760)
+
+    @classmethod
+    def pins(cls, recorded: Mapping[str, Any]) -> dict[str, Any]:
+        columns = {f"columns.{role}": recorded.get("columns", {}).get(role) for role in _PINNED_ROLES}
+        return super().pins(recorded) | {key: recorded.get(key) for key in _PINNED_KEYS} | columns
 
     def reach_of(self, spec: TaskSpec) -> Reach:
         # A job in another zone draws its days elsewhere. Two such jobs could otherwise both read one trip,
