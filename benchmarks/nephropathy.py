@@ -27,7 +27,7 @@ from fedveil.tasks.nephropathy.source import NephropathySource
 from fedveil.tasks.protocol import Workplace
 folder = Path(sys.argv[1])
 source, task = config.load(NephropathySource, folder / "source.toml"), Job.from_file(folder / "job.toml").task.build()
-task.read(source, Workplace(folder / "state", torch.device("cpu")))
+task.read(source, Workplace(folder / "state", torch.device("cpu"), key_file=folder / "register.key"))
 """
 
 

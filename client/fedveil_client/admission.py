@@ -87,7 +87,8 @@ def begin(job_id: str, offer: Offer, settings: SiteSettings, ledger: Ledger, dev
     """Reads the records for a job that has been admitted."""
     job, task, plan, dataset = offer
     source = settings.datasets[dataset]
-    workplace = Workplace(settings.workplace_of(source.task), device, dataset in ledger.history.charged_datasets)
+    is_charged = dataset in ledger.history.charged_datasets
+    workplace = Workplace(settings.workplace_of(source.task), device, is_charged, settings.register_key)
     try:
         records = task.read(source, workplace)
     except FedveilError as error:

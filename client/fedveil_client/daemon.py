@@ -47,7 +47,10 @@ def open_datasets(settings: SiteSettings) -> SiteSettings:
     """Makes the data sets ready for jobs. The settings that it returns hold all that was detected in the files."""
     settings = pinned(settings, read_paired(settings.credentials, settings.state))
     for source in settings.datasets.values():
-        source.clean_up(settings.workplace_of(source.task))
+        workplace = settings.workplace_of(source.task)
+        source.upgrade_stored(workplace, settings.register_key)
+        source.check_stored(workplace, settings.register_key)
+        source.clean_up(workplace)
     inspected = {name: source.inspect() for name, source in settings.datasets.items()}
     return settings.model_copy(update={"datasets": inspected})
 

@@ -67,6 +67,8 @@ class SiteSettings(Section):
     metrics: Address | None = None
     credentials: SettingsPath = Path("credentials")
     state: SettingsPath = Path("state")
+    register_key: SettingsPath = Path("register.key")
+    """The key of a hospital's register. It is not among the credentials, which are deleted to leave a federation."""
     device: str = Field(default="auto", pattern=r"^(auto|cpu|cuda(:\d{1,2})?)$")
     threads: int = Field(default=1, ge=1, le=256)
     policy: Policy = Policy()

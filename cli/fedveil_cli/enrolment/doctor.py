@@ -96,7 +96,11 @@ class _Doctor:
         if history.is_restored:
             yield Finding("ledger", "failed", RESTORED)
             return
-        for name in self._settings.datasets:
+        for name, source in self._settings.datasets.items():
+            try:
+                source.check_stored(self._settings.workplace_of(source.task), self._settings.register_key)
+            except FedveilError as error:
+                yield Finding("ledger", "failed", str(error))
             cap = self._settings.cap_of(name)
             left = max(cap.epsilon - max((each.committed for each in budget.periods(history, cap)), default=0), 0)
             text = f"{name}: every record has at least {show_left(left)} of epsilon {cap.epsilon:g} left"

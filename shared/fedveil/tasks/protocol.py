@@ -34,6 +34,8 @@ class Workplace:
     device: torch.device
     is_charged: bool = False
     """Whether earlier jobs were charged to the data set, so that what they left in the folder must be there."""
+    key_file: Path | None = None
+    """Where the task keeps a secret key for what it stores in the folder. It lies outside the site's state."""
 
 
 class Records(Protocol):

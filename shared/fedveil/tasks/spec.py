@@ -104,6 +104,12 @@ class Source(Section):
     def check_catalogue(self, spec: TaskSpec) -> None:
         """Raises FedveilError if the job defines its inputs otherwise than the site has agreed to."""
 
+    def upgrade_stored(self, workplace: Path, key_file: Path) -> None:
+        """Brings what the task keeps in its own folder to today's format."""
+
+    def check_stored(self, workplace: Path, key_file: Path) -> None:
+        """Raises FedveilError if what the task keeps in its own folder cannot be used. It changes nothing."""
+
     def clean_up(self, workplace: Path) -> None:
         """Removes from the task's own folder what may no longer be kept."""
 

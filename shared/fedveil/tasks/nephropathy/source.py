@@ -11,6 +11,7 @@ from fedveil.config import Label, OptionalPath, SettingsPath
 from fedveil.errors import FedveilError
 from fedveil.tasks.cohorts import CohortName
 from fedveil.tasks.nephropathy import catalogue as catalogues
+from fedveil.tasks.nephropathy import register
 from fedveil.tasks.nephropathy.catalogue import Catalogue
 from fedveil.tasks.nephropathy.spec import NephropathySpec
 from fedveil.tasks.spec import Source, TaskSpec
@@ -100,6 +101,12 @@ class NephropathySource(Source, ClinicalFormat):
         own = catalogues.hash_of(catalogues.read_catalogue(self.catalogue))
         if not isinstance(spec, NephropathySpec) or spec.catalogue_sha256 != own:
             raise FedveilError(f"the job does not pin the catalogue {self.catalogue}, whose hash is {own}")
+
+    def upgrade_stored(self, workplace: Path, key_file: Path) -> None:
+        register.upgrade(workplace, key_file)
+
+    def check_stored(self, workplace: Path, key_file: Path) -> None:
+        register.check_key(workplace, key_file)
 
     def clean_up(self, workplace: Path) -> None:
         from fedveil.tasks.nephropathy.images.cache import forget_patients
