@@ -7,6 +7,7 @@ import ssl
 import textwrap
 import threading
 import tomllib
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import grpc
@@ -18,11 +19,14 @@ from fedveil.identity.roster import RosterError
 from fedveil.wire.dialling import dial
 from fedveil.wire.enrolment_pb2 import Bulletin
 from fedveil.wire.enrolment_pb2_grpc import EnrolmentStub
-from fedveil.wire.site_pb2 import Join, Request
+from fedveil.wire.site_pb2 import AWAITING_APPROVAL, Join, Request
 from fedveil_cli.enrolment.authority_folder import AuthorityFolder
 from fedveil_client import greeting
 from fedveil_client.ledger.history import History
+from fedveil_client.ledger.ledger import Ledger
+from fedveil_client.ledger.pairing import pair
 from fedveil_client.peers import Peers
+from fedveil_client.refusal import Refused
 from support.commands import wait_until
 from support.federation import credentials_of, membership_of
 from support.jobs import small_job
@@ -57,6 +61,20 @@ def test_both_sides_show_the_same_fingerprints_and_no_key_travels(office):
     assert office.doctor("a").keys() == {"policy"}
 
 
+def test_the_doctor_says_that_a_ledger_is_an_older_copy(office):
+    office.enrol("a")
+    ledger = Ledger(office.folder / "a/state")
+    with pytest.raises(Refused):
+        ledger.compare_counter(3)
+    assert re.search(r"failed: .*older copy.*own signature.*site recover", office.doctor("a")["ledger"])
+    office.run("site", "recover", "--yes", *office.at("a"))
+    assert "failed" not in office.doctor("a")["ledger"]
+
+    history = History.read(office.folder / "a/state")
+    pair(office.folder / "a/credentials", replace(history, counter=history.counter + 1))
+    assert re.search(r"failed: .*older copy.*ledger.json", office.doctor("a")["ledger"])
+
+
 def test_a_real_daemon_works_through_a_proxy_and_follows_renewal_and_revocation(office):
     office.enrol("a")
     with proxy_to(office.address) as (url, tunnels), Processes() as processes:
@@ -64,6 +82,8 @@ def test_a_real_daemon_works_through_a_proxy_and_follows_renewal_and_revocation(
         processes.start("site", office.folder / "a/site.toml", office.folder / "a.log")
         wait_until(office.link.online)
         offer = Request(join=Join(job_id="0123abcd", job_json=small_job().to_json()))
+        assert office.link.exchange({"a": offer}, 120, threading.Event())["a"].refusal == AWAITING_APPROVAL
+        office.run("site", "approve", "0123abcd", *office.at("a"))
         assert office.link.exchange({"a": offer}, 120, threading.Event())["a"].HasField("joined")
         assert tunnels == [office.address]
 

@@ -9,7 +9,11 @@ import tomli_w
 from fedveil.learning.rounds import first_model
 from fedveil.model_file import save_model
 from fedveil.tasks.nephropathy.simulated import write_cohort
+from fedveil_cli.nephropathy.predict import clinic_of
+from fedveil_client.ledger.audit_log import AuditLog
+from fedveil_client.ledger.ledger import Ledger
 from fedveil_client.nephropathy.api import Predictions
+from fedveil_client.shelf import NoModel
 from support.browser import open_page
 from support.commands import fedveil, refusal, wait_until
 from support.hospital import EVERY_MODALITY, kidney_job
@@ -19,8 +23,10 @@ PATIENT = {"age": 80, "sex": "w", "HbA1c (mmol/mol)": 108}
 TASK = {key: value for key, value in EVERY_MODALITY.items() if key != "series"}
 
 
-def receive(folder, model, seed):
+def receive(folder, model, seed, approved=True):
     job = kidney_job(task=TASK)
+    if approved:
+        Ledger(folder / "state").record_model(model, "", "kept", "the site agreed to the job")
     save_model(
         folder / f"state/models/{model}.safetensors", first_model(job.task.build().build_model, seed), job, 1, []
     )
@@ -28,13 +34,17 @@ def receive(folder, model, seed):
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("hospital")
+    return hospital_in(tmp_path_factory.mktemp("hospital"))
+
+
+def hospital_in(folder):
     source = {"task": "nephropathy", "epsilon_cap": 5.0, "delta": 1e-6, "opt_out": "out.txt"}
     source |= {"values": {"sex": {"w": "female"}}, "columns": {"id": "patient_id"}}
     source |= write_cohort(folder, 120, 0, ["simulated-referral"])
     (folder / "site.toml").write_text(tomli_w.dumps({"server": "localhost:1", "datasets": {"kidneys": source}}))
     (folder / "out.txt").touch()
-    (folder / "state/models").mkdir(parents=True)
+    AuditLog.create(folder / "state")
+    (folder / "state/models").mkdir()
     return folder
 
 
@@ -135,3 +145,12 @@ def test_a_new_model_serves_only_once_the_operator_chooses_it(site, client):
     assert wait_until(lambda: client.get("/v1/status").json().get("model_id")) == "0a0a0a0a"
     fedveil("site", "model", "use", "0b0b0b0b", cwd=site)
     wait_until(lambda: client.get("/v1/status").json().get("model_id") == "0b0b0b0b")
+
+
+def test_a_model_whose_job_was_never_approved_serves_no_clinician(tmp_path):
+    receive(hospital_in(tmp_path), "0a0a0a0a", seed=0, approved=False)
+    clinic = clinic_of(tmp_path / "site.toml")
+    with pytest.raises(NoModel):
+        clinic.refresh()
+    receive(tmp_path, "0b0b0b0b", seed=1)
+    assert clinic.refresh().model == "0b0b0b0b"

@@ -43,7 +43,7 @@ class TaxiSite:
         os.utime(draft, (moment(until).timestamp(),) * 2)
         draft.replace(self.folder / "trips.parquet")
 
-    def receive(self, model_id, high_bias=0.0, steps=5, approved=True, **task):
+    def receive(self, model_id, high_bias=0.0, steps=5, **task):
         """A large `high_bias` makes a bad model."""
         job = small_job(task={"lags": [1]} | task, personalisation={"steps": steps})
         network, draft = first_model(job.task.build().build_model, 0), self.folder / "draft.safetensors"
@@ -52,8 +52,7 @@ class TaxiSite:
         save_model(draft, network, job, 1, [1.0] * 4)
         self.models += 1
         os.utime(draft, (self.models,) * 2)
-        if approved:
-            Ledger(self.folder / "state").record_model(model_id, "", "kept", "the site agreed to the job")
+        Ledger(self.folder / "state").record_model(model_id, "", "kept", "the site agreed to the job")
         draft.replace(self.folder / "state/models" / f"{model_id}.safetensors")
 
     def desk(self):
