@@ -19,6 +19,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from opacus import PrivacyEngine
 from torch import Tensor, nn
@@ -30,8 +31,8 @@ from fedveil.learning.networks import tanh_network
 from fedveil.learning.weights import get_weights
 from fedveil.privacy.accounting import TrainingRound
 from fedveil.privacy.clipping import ExampleLosses, RowWiseNetwork
-from fedveil.privacy.dpsgd import Table
 from fedveil.privacy.randomness import Randomness
+from fedveil.privacy.table import Table, take
 from fedveil.tasks.nephropathy import model as nephropathy
 from fedveil.tasks.nephropathy.encoders import ImageCnn
 from fedveil.tasks.nephropathy.spec import NephropathySpec
@@ -70,7 +71,7 @@ class Fetched:
     rows: Tensor
 
     def __getitem__(self, numbers: Tensor) -> Tensor:
-        return self.rows.index_select(0, numbers)
+        return take(self.rows, numbers)
 
 
 class Block(nn.Module):
@@ -115,7 +116,7 @@ def fused_case(name: str, images: dict[str, Any], batch: int, steps: int, device
     task = NephropathySpec.with_files(task | {"fundus": images, "histology": images}, Path())
     model = nephropathy.FusedNetwork(config.check(NephropathySpec, task, "The benchmark")).to(device)
     # The sampling rate of the demo's job.
-    patients, layout = round(batch / 2 / 0.15), model.layout
+    patients, layout = round(batch / 0.15), model.layout
     rows = torch.randn(2 * patients, layout.width, device=device)
     rows[:, : layout.held_width] *= 0.25
     for block in layout.blocks.values():
@@ -126,7 +127,7 @@ def fused_case(name: str, images: dict[str, Any], batch: int, steps: int, device
             rows[:, first : end : 1 + 3 * images["size"] ** 2] = 1
     outcomes = torch.cat([torch.randint(2, (len(rows), 2)), 6 * torch.rand(len(rows), 1)], 1).to(device)
     features = rows if layout.width == layout.held_width else Fetched(rows)
-    table = Table(features, outcomes, patients, torch.full((patients,), 2))
+    table = Table(features, outcomes, patients, np.full(patients, 2))
     return Case(f"{name}, batch {batch}", model, nephropathy.losses, table, batch, steps)
 
 
@@ -148,7 +149,7 @@ def cases_on(device: torch.device) -> Iterator[Case]:
 
 
 def ours(case: Case) -> Round:
-    model, rate = copy.deepcopy(case.model), case.batch / len(case.table.labels)
+    model, rate = copy.deepcopy(case.model), case.batch / case.table.released_size
     plan = TrainingRound(case.steps, rate, _CLIP, _NOISE_MULTIPLIER, case.rows_changed)
     trainer = LocalTrainer(model, case.losses, case.table, plan, _LEARNING_RATE, Randomness.secure())
     return partial(trainer.update, get_weights(model))
@@ -230,7 +231,6 @@ def measure(case: Case, device: torch.device) -> dict[str, Any]:
     rounds = {name: build() for name, build in builders.items()}
     # By turns, so that a busy machine slows all alike. The first turn warms up.
     turns = [{name: milliseconds(run, device) for name, run in rounds.items()} for _ in range(1 + _TURNS)][1:]
-    # The median, since the quickest of our rounds would be the one that drew the fewest rows.
     steps = {name: statistics.median(turn[name] for turn in turns) / case.steps for name in rounds}
     fastest = min(modes, key=steps.__getitem__)
     names = {"ours": "ours", "opacus": fastest, "plain": "plain"}
@@ -263,8 +263,6 @@ def main() -> None:
     arguments = parser.parse_args()
     torch.set_num_threads(arguments.threads)
     torch.manual_seed(0)
-    # Or convolutions, which we use for each row's gradient, would be less precise than Opacus's matrix products.
-    torch.backends.cudnn.allow_tf32 = False
     warnings.filterwarnings("ignore", "Secure RNG turned off|Full backward hook")
     devices = [torch.device(name) for name in ["cuda"] * torch.cuda.is_available() + ["cpu"]]
     results = [measure(case, device) for device in devices for case in cases_on(device)]

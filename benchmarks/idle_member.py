@@ -31,8 +31,8 @@ from fedveil_server.settings import ServerSettings
 
 
 def _pay_and_send_zeros(work: JoinedJob, model: Any) -> fixed_point.Ring:
-    work._ledger.charge(work.id, ROUND)
-    return fixed_point.encode_weighted(np.zeros(work.weight_count, np.float32), 1000)
+    work._ledger.charge(work._id, ROUND)
+    return fixed_point.encode_weighted(np.zeros_like(model.weights), 1000)
 
 
 def _noting_bytes(run: JobRun, train_round: Callable[[JobRun], None] = JobRun._train_round) -> None:
@@ -46,6 +46,7 @@ def main() -> None:
     gc.set_threshold(100_000)
     patch.object(TaxiTask, "build_model", lambda _: nn.Sequential(nn.Linear(parameters - 1, 1))).start()
     patch.object(JoinedJob, "_train", _pay_and_send_zeros).start()
+    patch.object(JoinedJob, "seconds_for", lambda *_: 0).start()
     patch.object(JobRun, "_train_round", _noting_bytes).start()
     if keys == "late":
         patch.object(SiteHandler, "_advertise_early", lambda _: Advert()).start()

@@ -5,12 +5,15 @@ import torch
 from hypothesis import settings
 
 import fedveil  # noqa: F401 (switches off Flower's telemetry before any test imports Flower)
+from fedveil.privacy import timing
 from fedveil.privacy.randomness import Randomness
 from support.federation import InProcessFederation, read_each_export_once
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 torch.set_num_threads(1)
+# Within this process, replies neither wait nor overrun. Daemons that tests start keep the real clock.
+timing.monotonic, timing.sleep = lambda: 0.0, lambda _: None
 
 
 @pytest.fixture

@@ -43,13 +43,13 @@ def run_federation(
         cap = {"epsilon_cap": privacy.epsilon, "delta": privacy.delta} if privacy.noise else TRIAL_CAP
         # Whoever runs this holds all the data and wrote the job, so the sites allow what it asks.
         policy = {"allow_without_noise": not privacy.noise, "allow_future_days": True, "max_memory_mb": 1_000_000}
-        sites = {}
+        # They all read at once, on one machine.
+        sites, reading_seconds = {}, 1 + len(rehearsal.sites) / 4
         for number, name in enumerate(rehearsal.sites):
             folder = work / f"site-{number}"
             folder.mkdir()
-            sites[name] = NewSite(
-                folder, {"task": job.task.kind, **rehearsal.write_site(name, folder), **cap}, policy=policy
-            )
+            dataset = {"task": job.task.kind, **rehearsal.write_site(name, folder), **cap}
+            sites[name] = NewSite(folder, dataset, policy=policy, reading_seconds=reading_seconds)
         provision(work, sites, free_address(), metrics_port=None)
 
         server_settings = work / SERVER_FOLDER / SERVER_SETTINGS

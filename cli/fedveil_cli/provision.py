@@ -34,6 +34,8 @@ class NewSite:
     dataset: Mapping[str, Any]
     metrics: str | None = None
     policy: Mapping[str, Any] | None = None
+    reading_seconds: float = 5.0
+    """Less than a real site's, because a trial's exports are small."""
 
 
 def provision(folder: Path, sites: Mapping[str, NewSite], address: str, metrics_port: int | None) -> None:
@@ -54,7 +56,7 @@ def provision(folder: Path, sites: Mapping[str, NewSite], address: str, metrics_
             "server": address,
             "metrics": site.metrics,
             "policy": {**_TRIAL_POLICY, **(site.policy or {})},
-            "datasets": {site.dataset["task"]: site.dataset},
+            "datasets": {site.dataset["task"]: {**site.dataset, "reading_seconds": site.reading_seconds}},
         }
         present = {key: value for key, value in settings.items() if value is not None}
         write_atomically(site.folder / SITE_SETTINGS, tomli_w.dumps({"version": 1, **present}).encode())

@@ -1,4 +1,4 @@
-"""From the server's offer to a joined job: the policy, then the cap, then the operator, and only then the data."""
+"""From the server's offer to a joined job: the policy, then the cap, then the operator. None of it reads a record."""
 
 import logging
 import re
@@ -12,15 +12,14 @@ from fedveil.errors import FedveilError
 from fedveil.job import Job
 from fedveil.planning import plan_for
 from fedveil.privacy.plan import Plan
-from fedveil.privacy.randomness import Randomness
 from fedveil.tasks.protocol import Task, Workplace
 from fedveil.wire import site_pb2
 from fedveil.wire.site_pb2 import Join
 from fedveil_client import policy
 from fedveil_client.approval import standing_approval
-from fedveil_client.joined_job import JoinedJob
 from fedveil_client.ledger.ledger import Ledger
 from fedveil_client.ledger.terms import Terms
+from fedveil_client.paced_job import PacedJob
 from fedveil_client.pinning import pinned
 from fedveil_client.refusal import Refused
 from fedveil_client.settings import SiteSettings
@@ -83,14 +82,9 @@ def admit(join: Join, settings: SiteSettings, ledger: Ledger) -> Offer:
     return offer
 
 
-def begin(job_id: str, offer: Offer, settings: SiteSettings, ledger: Ledger, device: torch.device) -> JoinedJob:
-    """Reads the records for a job that has been admitted."""
+def begin(job_id: str, offer: Offer, settings: SiteSettings, ledger: Ledger, device: torch.device) -> PacedJob:
+    """Gets ready for a job that has been admitted. It reads no record either."""
     job, task, plan, dataset = offer
-    source = settings.datasets[dataset]
     is_charged = dataset in ledger.history.charged_datasets
-    workplace = Workplace(settings.workplace_of(source.task), device, is_charged, settings.register_key)
-    try:
-        records = task.read(source, workplace)
-    except FedveilError as error:
-        raise Refused(site_pb2.DATA_UNAVAILABLE, str(error)) from None
-    return JoinedJob(job_id, job, task, plan, ledger, records, device, Randomness.secure())
+    workplace = Workplace(settings.workplace_of(job.task.kind), device, is_charged, settings.register_key, job_id)
+    return PacedJob(job_id, job, task, plan, ledger, settings, dataset, workplace)

@@ -8,14 +8,16 @@ import torch
 
 from fedveil.errors import FedveilError
 from fedveil.identity.credentials import Credentials
+from fedveil.learning.device import choose_device
 from fedveil.monitoring import serve_monitoring
+from fedveil.privacy.arithmetic import start_threads
 from fedveil.storage import exclusive_use, why_unwritable
 from fedveil_client.attendance import Attendance
-from fedveil_client.device import choose_device
 from fedveil_client.handler import SiteHandler
 from fedveil_client.ledger.audit_log import LedgerError
 from fedveil_client.ledger.pairing import read_paired
 from fedveil_client.metrics import SiteMetrics
+from fedveil_client.paced_job import inspect_timed
 from fedveil_client.pinning import pinned
 from fedveil_client.settings import SiteSettings
 
@@ -29,8 +31,8 @@ def run_site(settings: SiteSettings) -> NoReturn:
         credentials = Credentials.load(settings.credentials, datetime.now(UTC))
     except FedveilError as error:
         raise FedveilError(f"{error}\n`fedveil site doctor` says what to do.") from None
+    start_threads(settings.threads)
     device = choose_device(settings.device)
-    torch.set_num_threads(settings.threads)
     try:
         if not settings.state.is_dir():
             raise LedgerError(f"state: there is no folder {settings.state}.")
@@ -51,7 +53,11 @@ def open_datasets(settings: SiteSettings) -> SiteSettings:
         source.upgrade_stored(workplace, settings.register_key)
         source.check_stored(workplace, settings.register_key)
         source.clean_up(workplace)
-    inspected = {name: source.inspect() for name, source in settings.datasets.items()}
+    inspected = {}
+    for name, source in settings.datasets.items():
+        inspected[name], doubt = inspect_timed(name, source)
+        if doubt:
+            log.warning("%s", doubt)
     return settings.model_copy(update={"datasets": inspected})
 
 

@@ -23,12 +23,12 @@ from fedveil.wire.counters import is_genuine_counter, sign_counter
 from fedveil.wire.purposes import vector_length
 from fedveil.wire.site_pb2 import Advert, BytesBySite, Finish, Join, Open, Purpose, Refusal, Reply, Request
 from fedveil_client import admission, policy, receiving
-from fedveil_client.joined_job import JoinedJob
 from fedveil_client.ledger.audit_log import LedgerError, LedgerFull
 from fedveil_client.ledger.history import RESTORED
 from fedveil_client.ledger.ledger import Ledger
 from fedveil_client.ledger.pairing import pair
 from fedveil_client.metrics import SiteMetrics
+from fedveil_client.paced_job import PacedJob
 from fedveil_client.peers import Peers
 from fedveil_client.refusal import Refused
 from fedveil_client.settings import SiteSettings
@@ -53,7 +53,7 @@ class _Membership:
     """The job that the site has joined."""
 
     join: Join
-    work: JoinedJob
+    work: PacedJob
     last_attempt: int
     early: tuple[int, Secrets] | None = None
     """Keys that are advertised already, and the one attempt that they are for."""
@@ -61,7 +61,7 @@ class _Membership:
 
 @dataclass(frozen=True)
 class _OpenSum:
-    work: JoinedJob
+    work: PacedJob
     opening: Open
     model: GlobalModel
     participant: Participant
@@ -177,13 +177,14 @@ class SiteHandler:
         if is_genuine_counter(self._identity.public_key(), join.counter):
             self._ledger.compare_counter(join.counter.count)
         if self._joined and (self._joined.join.job_id, self._joined.join.job_json) == (join.job_id, join.job_json):
+            self._joined.work.check_readable()
             return
         try:
             offer = admission.admit(join, self._settings, self._ledger)
         finally:
             self.show_budget()
         # Only now, so that an offer which is refused leaves the running job as it is.
-        self._joined = self._sum = None
+        self._leave()
         work = admission.begin(join.job_id, offer, self._settings, self._ledger, self._device)
         self._joined = _Membership(join, work, self._ledger.history.jobs[work.id].last_attempt)
 
@@ -255,12 +256,17 @@ class SiteHandler:
     def _finish(self, finish: Finish) -> None:
         """It may come long after the job's end, and in the middle of another job."""
         if self._joined and self._joined.work.id == finish.job_id:
-            self._joined = self._sum = None
+            self._leave()
             log.info("Job %s has ended", finish.job_id)
         self._ledger.finish(finish.job_id)
         self.show_budget()
         if finish.HasField("model"):
             receiving.receive_model(finish, self._settings, self._ledger)
+
+    def _leave(self) -> None:
+        if self._joined:
+            self._joined.work.close()
+        self._joined = self._sum = None
 
     def _open_sum(self) -> _OpenSum:
         if self._joined is None:

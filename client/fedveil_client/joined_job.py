@@ -1,23 +1,30 @@
 """A site's work for one admitted job. Every value that it returns is noised, and charged beforehand."""
 
+import copy
 import hashlib
 from collections.abc import Callable
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Protocol
 
+import numpy as np
 import torch
+from torch import Tensor, nn
 
 from fedveil.job import Job
 from fedveil.learning.local import LocalTrainer
-from fedveil.learning.weights import count_weights, set_weights
-from fedveil.privacy.dpsgd import Table
+from fedveil.learning.weights import get_weights, set_weights
+from fedveil.privacy.accounting import TrainingRound
+from fedveil.privacy.batches import Batches, outputs_for_all
+from fedveil.privacy.clipping import Clipper
 from fedveil.privacy.gaussian import add_noise
 from fedveil.privacy.plan import Plan
 from fedveil.privacy.randomness import Randomness
+from fedveil.privacy.table import Table
+from fedveil.privacy.timing import seconds_of_work
 from fedveil.secagg import fixed_point
-from fedveil.secagg.cohort import ProtocolError
 from fedveil.secagg.fixed_point import Ring
-from fedveil.tasks.protocol import Records, Survey, Task, Vector
+from fedveil.tasks.protocol import Part, Records, Survey, Task, Vector
 from fedveil.wire.codec import GlobalModel
 from fedveil.wire.site_pb2 import SUMMARY, TRAINING, VALIDATION, Purpose
 from fedveil_client.ledger.terms import ROUND
@@ -43,41 +50,64 @@ class JoinedJob:
         device: torch.device,
         randomness: Randomness,
     ) -> None:
-        self.id = job_id
-        self.job = job
-        self.task = task
-        self.network = task.build_model().to(device)
-        self.weight_count = count_weights(self.network)
+        self._id = job_id
+        self._job = job
+        self._task = task
+        self._network = task.build_model().to(device)
         self._plan = plan
         self._ledger = ledger
-        self._records = records
+        self.records = records
         self._device = device
         self._randomness = randomness
+        self._tables: dict[Part, Table] = {}
+
+    def prepare(self) -> None:
+        """Does all the work whose amount depends on the records. What is left has a public shape."""
+        parts: list[Part] = ["training", "evaluation"]
+        for part in [*parts, "validation"] if self._plan.validation else parts:
+            self._table(part)
+
+    def seconds_for(self, purpose: Purpose) -> float:
+        """How long a contribution takes on this machine. It is measured on blank units, so it is public."""
+        if purpose == SUMMARY:
+            return 0
+        if purpose == TRAINING:
+            blank, one_step = self._table("training").without_units(), replace(self._plan.round, steps=1)
+            trainer = self._new_trainer(copy.deepcopy(self._network), blank, one_step)
+            return self._plan.round.steps * seconds_of_work(partial(trainer.update, get_weights(self._network)))
+        if purpose == VALIDATION:
+            blank = self._table("validation").without_units()
+            return seconds_of_work(lambda: self._task.validation_loss(*self._outputs_for(blank)))
+        blank = self._table("evaluation").without_units()
+        return seconds_of_work(lambda: self._task.scores(*self._outputs_for(blank), np.ones(self._task.summary_size)))
 
     def contribution(self, purpose: Purpose, model: GlobalModel) -> Ring:
         if purpose == SUMMARY:
-            return fixed_point.encode(self.task.summary(self.survey))
+            return fixed_point.encode(self._task.summary(self.survey))
         if purpose == TRAINING:
             return self._train(model)
         return fixed_point.encode(self._validate(model) if purpose == VALIDATION else self._evaluate(model))
 
     @cached_property
     def survey(self) -> Survey:
-        """Taken on first use, so that a job which never gets as far as a sum costs nothing."""
-        return self._records.survey(self._plan, self._release_survey)
+        return self.records.survey(self._plan, self._release_survey)
 
-    @cached_property
-    def _table(self) -> Table:
-        return self._records.training_table(self._plan, self.survey, self._device)
+    def _table(self, part: Part) -> Table:
+        if part not in self._tables:
+            self._tables[part] = self.records.table(part, self._plan, self.survey, self._device)
+        return self._tables[part]
 
     @cached_property
     def _trainer(self) -> LocalTrainer:
-        training = self.job.training
+        return self._new_trainer(self._network, self._table("training"), self._plan.round)
+
+    def _new_trainer(self, network: nn.Module, table: Table, steps: TrainingRound) -> LocalTrainer:
+        training = self._job.training
         return LocalTrainer(
-            self.network,
-            self.task.losses,
-            self._table,
-            self._plan.round,
+            network,
+            self._task.losses,
+            table,
+            steps,
             training.learning_rate,
             self._randomness,
             optimiser=training.optimiser,
@@ -85,31 +115,33 @@ class JoinedJob:
         )
 
     def _train(self, model: GlobalModel) -> Ring:
-        table = self._table
-        self._ledger.charge(self.id, ROUND)
-        update = self._trainer.update(model.weights)
-        return fixed_point.encode_weighted(update, table.released_size if self.job.training.weighting == "size" else 1)
+        # Built before the charge, so that a device which cannot hold it costs no budget.
+        trainer = self._trainer
+        self._ledger.charge(self._id, ROUND)
+        weight = self._table("training").released_size if self._job.training.weighting == "size" else 1
+        return fixed_point.encode_weighted(trainer.update(model.weights), weight)
 
     def _validate(self, model: GlobalModel) -> Vector:
-        release = self._plan.validation
-        if release is None:
-            raise ProtocolError("the job has no early stopping")
-        survey = self.survey
-        self._ledger.charge(self.id, release.name)
-        set_weights(self.network, model.weights)
-        return add_noise(self._records.validation_loss(self._plan, survey, self.network), release, self._randomness)
+        release, table = self._plan.validation, self._table("validation")
+        assert release is not None
+        self._ledger.charge(self._id, release.name)
+        set_weights(self._network, model.weights)
+        return add_noise(self._task.validation_loss(*self._outputs_for(table)), release, self._randomness)
 
     def _evaluate(self, model: GlobalModel) -> Vector:
-        survey, release = self.survey, self._plan.evaluation
+        release, table = self._plan.evaluation, self._table("evaluation")
 
         def noised_scores() -> Vector:
-            set_weights(self.network, model.weights)
-            exact = self._records.scores(self._plan, survey, self.network, model.summary)
-            return add_noise(exact, release, self._randomness)
+            set_weights(self._network, model.weights)
+            return add_noise(self._task.scores(*self._outputs_for(table), model.summary), release, self._randomness)
 
         about = hashlib.sha256(model.weights.tobytes() + model.summary.tobytes()).hexdigest()
-        return self._ledger.release(self.id, release.name, about, noised_scores)
+        return self._ledger.release(self._id, release.name, about, noised_scores)
+
+    def _outputs_for(self, table: Table) -> tuple[Tensor, Tensor, Tensor]:
+        everyone = Batches(table, 1, Clipper(self._network, self._task.losses))
+        return outputs_for_all(self._network, everyone, self._randomness)
 
     def _release_survey(self, name: str, exact: Vector) -> Vector:
         release = self._plan.survey_release(name)
-        return self._ledger.release(self.id, name, "", lambda: add_noise(exact, release, self._randomness))
+        return self._ledger.release(self._id, name, "", lambda: add_noise(exact, release, self._randomness))

@@ -1,10 +1,19 @@
 """A site's settings file."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, PlainValidator, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    PlainValidator,
+    PrivateAttr,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from fedveil import config
 from fedveil.config import Address, Label, Section, SettingsPath
@@ -74,6 +83,10 @@ class SiteSettings(Section):
     policy: Policy = Policy()
     datasets: dict[Label, Annotated[Source, PlainValidator(_check_source)]] = Field(min_length=1)
     retired_datasets: tuple[Label, ...] = ()
+    _file: Path | None = PrivateAttr(default=None)
+
+    def model_post_init(self, context: Any) -> None:
+        self._file = context and context.get("file")
 
     @field_validator("datasets")
     @classmethod
@@ -99,6 +112,23 @@ class SiteSettings(Section):
 
     def dataset_of(self, task: str) -> str | None:
         return next((name for name, source in self.datasets.items() if source.task == task), None)
+
+    def source_now(self, dataset: str) -> Source:
+        """The data set's table, with its live keys as the file has them at this moment."""
+        source = self.datasets[dataset]
+        if self._file is None or not source.live_keys:
+            return source
+        saved = config.load(SiteSettings, self._file)
+        if (name := saved.dataset_of(source.task)) is None:
+            raise FedveilError(f"{self._file} no longer has the data set {dataset}. Put it back, or restart.")
+        return source.model_copy(update={key: getattr(saved.datasets[name], key) for key in source.live_keys})
+
+    def files_of(self, dataset: str) -> list[Path]:
+        """The files that decide whether the data set can be read."""
+        source = self.datasets[dataset]
+        with suppress(FedveilError):
+            source = self.source_now(dataset)
+        return [source.path, *source.files, self.register_key, *filter(None, [self._file])]
 
     def workplace_of(self, task: str) -> Path:
         return self.state / task

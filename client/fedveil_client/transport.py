@@ -1,6 +1,7 @@
 """Long-polls Flower's Fleet service on one connection. The only part of the site that imports Flower."""
 
 import math
+import random
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,7 +15,8 @@ from flwr.proto.recorddict_pb2 import ConfigRecordValue
 
 from fedveil.wire import PART_BYTES, PAYLOAD_KEY, POLL_SECONDS, RECORD_NAME, SIZE_KEY
 
-_HEARTBEAT_SECONDS = 4
+# Each pause is drawn from this range. Regular heartbeats would come slightly late while the site is reading records.
+_HEARTBEAT_SECONDS = (2, 6)
 _CALL_SECONDS = 10
 # Long enough to carry one part over a slow link.
 _TRANSFER_SECONDS = 120
@@ -73,7 +75,7 @@ class ServerConnection:
         self._stub.PushMessages(fleet.PushMessagesRequest(messages_list=[reply]), timeout=_TRANSFER_SECONDS)
 
     def _keep_alive(self) -> None:
-        while not self._closed.wait(_HEARTBEAT_SECONDS):
+        while not self._closed.wait(random.SystemRandom().uniform(*_HEARTBEAT_SECONDS)):
             # The polling loop meets the same fault and reports it. A closed channel raises ValueError.
             with suppress(grpc.RpcError, ValueError):
                 self._stub.SendNodeHeartbeat(SendNodeHeartbeatRequest(), timeout=_CALL_SECONDS)

@@ -75,12 +75,12 @@ def load(model: type[SectionT], path: Path) -> SectionT:
     """Reads a settings file. Its relative paths start from its own folder."""
     if not path.exists():
         raise FedveilError(f"There is no settings file {path}. Run this in its folder, or name it with --config.")
-    return check(model, read_toml(path), str(path), folder=path.parent)
+    return check(model, read_toml(path), str(path), folder=path.parent, file=path.absolute())
 
 
-def check(model: type[SectionT], table: Any, origin: str, folder: Path = Path()) -> SectionT:
+def check(model: type[SectionT], table: Any, origin: str, folder: Path = Path(), file: Path | None = None) -> SectionT:
     try:
-        return validate(model, table, {"folder": folder})
+        return validate(model, table, {"folder": folder, "file": file})
     except ValidationError as error:
         problems = "".join(f"\n  {_describe(details)}" for details in error.errors()[:20])
         raise FedveilError(f"{origin} has a mistake:{problems}") from None

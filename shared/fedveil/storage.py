@@ -39,6 +39,14 @@ def write_atomically(path: Path, content: bytes, mode: int = 0o644) -> None:
         os.close(folder)
 
 
+def state_of(path: Path | None) -> object:
+    """A value that changes when the file does, or when a folder gains or loses one."""
+    try:
+        return path and (path, (status := path.stat()).st_size, status.st_ctime_ns)
+    except OSError:
+        return path
+
+
 def is_lack_of_room(error: BaseException) -> bool:
     """Whether a write failed in a way that leaves everything as it was, and may work later."""
     if isinstance(error, sqlite3.OperationalError):

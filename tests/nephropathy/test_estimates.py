@@ -8,7 +8,6 @@ from scipy.special import expit
 from fedveil.model_file import Estimate, ModelFile
 from fedveil.tasks.nephropathy.estimates import estimate
 from fedveil.tasks.nephropathy.evaluation import count_scores
-from fedveil.tasks.nephropathy.examples import Examples
 from fedveil.tasks.nephropathy.predicting.calibration import calibrated
 from fedveil.tasks.nephropathy.scoring import score
 from fedveil.tasks.nephropathy.spec import UNITS
@@ -27,7 +26,7 @@ def generated(patients, seed=0):
     outputs = torch.tensor(np.column_stack([1.5 * logits + 0.45, *[-np.log(2 / expit(hazard) - 1)] * 5]))
     is_female = random.random(patients) < 0.99
     groups = np.column_stack([is_female, ~is_female, *[np.zeros(patients, bool)] * 3])
-    counts = count_scores(JOB.task, outputs, Examples(None, outcomes, groups, [], np.ones(patients, int)))
+    counts = count_scores(JOB.task, outputs, torch.cat([outcomes, torch.tensor(groups)], 1), np.ones(patients))
     return counts, score(JOB.task, outputs, outcomes)
 
 

@@ -14,6 +14,7 @@ from fedveil.tasks.nephropathy.cohort import Part, parts_of
 from fedveil.tasks.nephropathy.records import PatientRecords
 from fedveil.tasks.nephropathy.simulated import write_cohort
 from support.hospital import CPU, EVERY_MODALITY, examples_in, kidney_job
+from support.releases import exact_scores, exact_validation
 
 IDS = [f"s3-{number:06}" for number in range(24)]
 JOB = kidney_job(task=EVERY_MODALITY, training={"patience": 3})
@@ -36,13 +37,13 @@ def hospital(files):
 
 def releases(examples, model, clipper):
     records, plan = PatientRecords(examples, JOB.task), plan_for(JOB)
-    table = records.training_table(plan, {"patients": np.array([10])}, CPU)
+    table = records.table("training", plan, survey := {"patients": np.array([10, 10, 10])}, CPU)
     (gradient,) = private_gradients(clipper, table, NO_NOISE, Randomness.insecure_from_seed(0))
     return {
         "step": 10 * gradient.numpy(),
         "patients": records.survey(plan, lambda _, exact: exact)["patients"],
-        "evaluation": records.scores(plan, {}, model, np.zeros(1)),
-        "validation": records.validation_loss(plan, {}, model),
+        "evaluation": exact_scores(JOB.task.build(), records, plan, survey, model, np.zeros(1)),
+        "validation": exact_validation(JOB.task.build(), records, plan, survey, model),
     }
 
 
@@ -89,5 +90,5 @@ def test_no_test_patient_is_trained_on_or_seen_while_tuning(hospital, evaluate_o
     scored = Part[evaluate_on.upper()]
     assert {parts[each] for each in records.scored().ids} == {scored}
     assert {parts[each] for each in records.unscored().ids} == {part for part in Part if part > scored}
-    table = records.training_table(plan_for(job), {"patients": np.array([-5])}, CPU)
+    table = records.table("training", plan_for(job), {"patients": np.array([-5, 0, 0])}, CPU)
     assert (len(table.labels), table.released_size) == (len(records.unscored()), 10)

@@ -10,9 +10,11 @@ from fedveil.learning.local import Adam, LocalTrainer
 from fedveil.learning.weights import get_weights
 from fedveil.privacy import dpsgd
 from fedveil.privacy.accounting import TrainingRound
+from fedveil.privacy.arithmetic import ROUNDING_MARGIN
 from fedveil.privacy.clipping import Clipper
-from fedveil.privacy.dpsgd import Table, private_gradients
+from fedveil.privacy.dpsgd import private_gradients
 from fedveil.privacy.randomness import Randomness
+from fedveil.privacy.table import Table, _JoinedRows, take
 from support.oracle import DEVICES, clipped_sum, opacus_clipped_sum
 
 
@@ -27,6 +29,14 @@ def private_gradient(model, losses, table, plan, randomness):
 
 def local_update(model, start, *arguments, **options):
     return LocalTrainer(model, *arguments, **options).update(start)
+
+
+class Fetched:
+    def __init__(self, rows):
+        self.rows = rows
+
+    def __getitem__(self, numbers):
+        return take(self.rows, numbers)
 
 
 def problem(rows=64, activation=nn.Tanh, device="cpu"):
@@ -104,9 +114,9 @@ def test_each_of_the_planned_steps_has_its_own_batch_and_noise(monkeypatch, draw
 @pytest.mark.parametrize("rows", [0, 1, 64, 131])
 def test_rows_that_are_fetched_in_padded_parts_give_the_same_gradient(rows):
     model, features, labels = problem(rows)
-    plan = TrainingRound(steps=1, sample_rate=1, clip=1, noise_multiplier=0.01, rows_changed=None)
+    plan = TrainingRound(steps=1, sample_rate=1, clip=1, noise_multiplier=0, rows_changed=None)
     whole = Table(features, labels, 10)
-    fetched = Table(dpsgd._JoinedRows([whole]), labels, 10)
+    fetched = Table(_JoinedRows([Table(Fetched(features), labels, 10)]), labels, 10)
     gradients = [
         private_gradient(model, losses, each, plan, Randomness.insecure_from_seed(0)) for each in (whole, fetched)
     ]
@@ -150,21 +160,19 @@ def test_a_local_update_learns_and_leaves_its_start_alone(device):
 @pytest.mark.parametrize("scale", [1, 1e6])
 def test_an_example_with_many_rows_moves_the_sum_by_no_more_than_the_clip(scale):
     model, features, labels = problem(rows=1)
-    table = Table(features.expand(30, -1) * scale, labels.expand(30), 1, torch.tensor([30]))
+    table = Table(features.expand(30, -1) * scale, labels.expand(30), 1, np.array([30]))
     plan = TrainingRound(steps=1, sample_rate=1, clip=0.01, noise_multiplier=0, rows_changed=None)
     gradient = private_gradient(model, losses, table, plan, Randomness.insecure_from_seed(0))
-    assert gradient.norm().item() == pytest.approx(0.01, rel=1e-4)
+    assert gradient.norm().item() == pytest.approx(0.01 * (1 - ROUNDING_MARGIN), rel=1e-4)
 
 
-def test_an_examples_rows_are_drawn_together_at_the_planned_rate():
-    counts = torch.tensor([1, 5, 2, 40] * 500)
-    owners = torch.arange(len(counts)).repeat_interleave(counts)
-    rows, shares = map(torch.from_numpy, Table(owners, owners, 1, counts).sample(0.3, Randomness.insecure_from_seed(0)))
-    drawn, times = owners[rows].unique(return_counts=True)
-    assert len(rows.unique()) == len(rows)
-    assert times.tolist() == counts[drawn].tolist()
-    torch.testing.assert_close(shares, 1 / counts[owners[rows]])
-    assert len(drawn) == pytest.approx(600, abs=70)
+@pytest.mark.parametrize("present", [0, 1])
+def test_a_noised_sum_lies_on_a_public_grid_whatever_was_added(present):
+    model, features, labels = problem(rows=present)
+    plan = TrainingRound(steps=1, sample_rate=1, clip=1, noise_multiplier=4, rows_changed=None)
+    points = private_gradient(model, losses, Table(features, labels, 1), plan, Randomness.insecure_from_seed(0)) * 2**10
+    assert torch.equal(points, points.round())
+    assert (points % 2).mean() == pytest.approx(0.5, abs=0.02)
 
 
 def test_fedprox_pulls_each_step_back_towards_the_global_model():
@@ -182,4 +190,4 @@ def test_fedprox_pulls_each_step_back_towards_the_global_model():
 def test_a_gradient_whose_square_underflows_is_still_clipped():
     model, features = nn.Sequential(nn.Linear(1, 64)), torch.full((1, 1), 1.8e19)
     total = clipped_sum(model, lambda outputs, _: 2e-23 * outputs.sum(1), features, torch.zeros(1), 1e-3)
-    assert 0 < total.norm() <= 1e-3
+    assert 0 < total.double().norm() <= 1e-3

@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch import nn
 
-from fedveil.privacy import clipping, layer_gradients
+from fedveil.privacy import layer_gradients
 from fedveil.privacy.clipping import Clipper, RowWiseNetwork
 from support.oracle import DEVICES, clipped_sum, opacus_clipped_sum
 
@@ -107,19 +107,6 @@ def test_no_size_of_input_or_gradient_that_a_float_can_hold_gets_past_the_clip(e
 @pytest.mark.parametrize(("channels", "side", "is_ghost"), [(64, 56, False), (256, 14, False), (512, 7, True)])
 def test_only_the_last_stage_of_a_resnet_takes_ghost_norms(channels, side, is_ghost):
     assert layer_gradients._takes_ghost_norm(nn.Conv2d(channels, channels, 3, device="meta"), side**2) == is_ghost
-
-
-@pytest.mark.parametrize("numbers", [1, 20_000], ids=["less than a row", "a few rows"])
-def test_a_batch_that_does_not_fit_is_split_and_loses_no_row(monkeypatch, numbers):
-    model, _, features, labels = problem()
-    shares, sizes = torch.rand(9), []
-    whole = Clipper(model, losses).sum(features, labels, 1.0, shares)
-    monkeypatch.setattr(clipping, "NUMBERS_AT_ONCE", numbers)
-    clipper = Clipper(model, losses)
-    most = clipper.rows_at_once(features, labels)
-    model.register_forward_pre_hook(lambda _, given: sizes.append(len(given[0])))
-    torch.testing.assert_close(clipper.sum(features, labels, 1.0, shares), whole)
-    assert max(sizes) <= most < sum(sizes) == 9
 
 
 @pytest.mark.parametrize(

@@ -13,11 +13,12 @@ from fedveil.learning.local import LocalTrainer
 from fedveil.learning.networks import tanh_network
 from fedveil.learning.weights import get_weights, set_weights
 from fedveil.privacy.accounting import TrainingRound
+from fedveil.privacy.arithmetic import ROUNDING_MARGIN
 from fedveil.privacy.clipping import Clipper
-from fedveil.privacy.dpsgd import Table
 from fedveil.privacy.randomness import Randomness
 from fedveil.privacy.recorded_step import RecordedStep
 from fedveil.privacy.recording import recorder_for
+from fedveil.privacy.table import Table
 from fedveil.tasks.nephropathy import model as nephropathy
 from fedveil.tasks.taxi import model as taxi
 from support.hospital import EVERY_MODALITY, kidney_job
@@ -36,13 +37,13 @@ def taxis(rows=100, released_size=100, device="cpu"):
 
 def patients(device="cpu"):
     torch.manual_seed(0)
-    model, visits = kidney_job(task=EVERY_MODALITY).task.build().build_model(), torch.tensor([1, 3, 2, 4] * 3)
+    model, visits = kidney_job(task=EVERY_MODALITY).task.build().build_model(), np.array([1, 3, 2, 4] * 3)
     table = Table(torch.rand(30, model.layout.width).to(device), torch.ones(30, 3).to(device), 12, visits)
     return model.to(device), nephropathy.losses, table
 
 
 def a_bad_first_row(device):
-    """Which the padding repeats."""
+    """A blank slot is fetched from that row, and then overwritten."""
     model, losses, table = taxis(device=device)
     table.features[0] = math.nan
     return model, losses, table
@@ -50,7 +51,7 @@ def a_bad_first_row(device):
 
 PROBLEMS = {
     "padded": taxis,
-    "overfull": lambda device: taxis(rows=1500, device=device),
+    "several passes": lambda device: taxis(rows=70_000, device=device),
     "often empty": lambda device: taxis(rows=1, device=device),
     "no rows": lambda device: taxis(rows=0, device=device),
     "a bad first row": a_bad_first_row,
@@ -89,17 +90,15 @@ def test_recorded_rounds_equal_plain_ones(monkeypatch, problem, options, device)
 
 @pytest.mark.filterwarnings("ignore:Full backward hook")
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("rows_changed", [1, None], ids=["in order", "seated"])
-@pytest.mark.parametrize("rows", [255, 256, 257, 600])
-def test_a_padded_or_split_batch_equals_opacus(rows, rows_changed, device):
+@pytest.mark.parametrize("rows", [5, 255, 256, 600])
+def test_a_padded_or_split_batch_equals_opacus(monkeypatch, rows, device):
+    monkeypatch.setattr(Clipper, "rows_at_once", lambda *_: 256)
     model, losses, table = taxis(rows, released_size=10, device=device)
-    plan = replace(PLAN, sample_rate=1, noise_multiplier=0, rows_changed=rows_changed)
+    plan = replace(PLAN, sample_rate=1, noise_multiplier=0)
     gradient = torch.zeros(74, device=device)
     step = RecordedStep(Clipper(model, losses), table, plan, gradient.copy_, recorder_on(device))
     step.take(Randomness.insecure_from_seed(0))
-    # The released size sets the room, and the true one does not.
-    assert step.capacity == 256
-    expected = opacus_clipped_sum(model, losses, table.features, table.labels, plan.clip) / 10
+    expected = opacus_clipped_sum(model, losses, table.features, table.labels, plan.clip * (1 - ROUNDING_MARGIN)) / 10
     torch.testing.assert_close(gradient, expected, rtol=1e-4, atol=1e-5)
 
 
@@ -108,7 +107,7 @@ def test_a_step_takes_nothing_from_the_device():
     model, losses, table = taxis(rows=1500, device="meta")
     recorder, plan = TapeRecorder(), replace(PLAN, rows_changed=1)
     RecordedStep(Clipper(model, losses), table, plan, lambda _: None, recorder).take(Randomness.insecure_from_seed(0))
-    assert [each.shape for each in recorder.uploads] == [(2, 256)] * 3 + [(74,)]
+    assert [each.shape for each in recorder.uploads] == [(812,), (74,)]
 
 
 @pytest.mark.parametrize("read", [float, torch.nonzero, lambda values: values.new_tensor([1])])

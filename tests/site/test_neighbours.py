@@ -157,10 +157,10 @@ def test_only_those_differ_at_a_hospital_too(tmp_path, removed):
 
 @pytest.mark.slow
 def test_a_hospitals_true_size_as_its_weight_is_seen(tmp_path, monkeypatch):
-    honest = PatientRecords.training_table
+    honest = PatientRecords.table
     monkeypatch.setattr(
         PatientRecords,
-        "training_table",
+        "table",
         lambda self, *rest: replace(honest(self, *rest), released_size=len(self._examples)),
     )
     first, second = run_on_neighbouring_hospitals(tmp_path, ["s1-000000"])
@@ -168,10 +168,10 @@ def test_a_hospitals_true_size_as_its_weight_is_seen(tmp_path, monkeypatch):
 
 
 def weight_by_true_count(patch):
-    honest = TaxiRecords.training_table
+    honest = TaxiRecords.table
     patch.setattr(
         TaxiRecords,
-        "training_table",
+        "table",
         lambda self, *rest: replace(honest(self, *rest), released_size=len(self.demand.cells)),
     )
 
@@ -187,7 +187,8 @@ def a_digit_in_an_unknown_field(patch):
 
     def handle(self, payload):
         reply = honest(self, payload)
-        return reply + bytes([15 << 3, len(self._joined.work._records.demand.cells) % 3]) if self._joined else reply
+        work = self._joined and self._joined.work._work
+        return reply + bytes([15 << 3, len(work.records.demand.cells) % 3]) if work else reply
 
     patch.setattr(SiteHandler, "handle", handle)
 

@@ -34,7 +34,8 @@ SITES = ["a", "b", "c", "d"]
 def provision_four(folder, metrics_port=None, address=None):
     dataset = {"task": "taxi", "path": "trips.parquet", "timezone": "UTC", "epsilon_cap": 10.0, "delta": 1e-6}
     address = address or free_address()
-    provision(folder, {name: NewSite(folder / name, dataset) for name in SITES}, address, metrics_port)
+    sites = {name: NewSite(folder / name, dataset, reading_seconds=0.5) for name in SITES}
+    provision(folder, sites, address, metrics_port)
     for name, company in zip(SITES, small_city(), strict=True):
         (folder / name / "trips.parquet").write_bytes(_export_of(company))
     return address

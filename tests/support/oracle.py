@@ -7,16 +7,16 @@ import torch
 from opacus import GradSampleModule
 from opacus.optimizers import DPOptimizer
 
+from fedveil.privacy.arithmetic import private_arithmetic
 from fedveil.privacy.clipping import Clipper
 
 NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 DEVICES = ["cpu", pytest.param("cuda", marks=NO_GPU)]
-# A GPU's convolutions would keep three digits, too few to compare.
-torch.backends.cudnn.allow_tf32 = False
 
 
 def clipped_sum(model, losses, features, labels, clip):
-    return Clipper(model, losses).sum(features.clone(), labels, clip)
+    with private_arithmetic():
+        return Clipper(model, losses).sum(features.clone(), labels, clip, features.new_ones(len(features))).float()
 
 
 def opacus_clipped_sum(model, losses, features, labels, clip):

@@ -8,8 +8,9 @@ import torch
 from torch import nn
 
 from fedveil.model_file import Estimate
-from fedveil.privacy.dpsgd import Table
 from fedveil.privacy.exposure import Exposure, Statistic
+from fedveil.privacy.gaussian import upper_bound
+from fedveil.privacy.table import Table
 from fedveil.tasks import cohorts
 from fedveil.tasks.registry import Entry
 from fedveil.tasks.spec import Source, TaskSpec
@@ -39,11 +40,13 @@ class PatientRecords:
     def survey(self, plan, add_noise):
         return {"count": add_noise("count", np.array([float(len(self.features))]))}
 
-    def training_table(self, plan, survey, device):
-        return Table(self.features, (self.features[:, 0] > 0).long(), max(int(survey["count"][0]), 10))
+    def table(self, part, plan, survey, device):
+        count = survey["count"][0]
+        most = upper_bound(count, plan.survey_release("count"))
+        return Table(self.features, (self.features[:, 0] > 0).long(), max(int(count), 10), most_units=most)
 
-    def scores(self, plan, survey, model, summary):
-        return np.array([float((model(self.features).argmax(1) == (self.features[:, 0] > 0)).sum())])
+    def follow_opt_outs(self, source):
+        return None
 
 
 @dataclass
@@ -59,6 +62,12 @@ class PatientTask:
 
     def losses(self, outputs, labels):
         return nn.functional.cross_entropy(outputs, labels, reduction="none")
+
+    def scores(self, outputs, labels, is_filled, summary):
+        return np.array([float((is_filled & (outputs.argmax(1) == labels)).sum())])
+
+    def warm_up(self, source, workplace):
+        return 0
 
     def read(self, source, workplace):
         reach = self.spec.reach()

@@ -17,7 +17,7 @@ def scored():
         "balanced_accuracy": balanced_accuracy_score(levels, (probabilities / PRIOR).argmax(1)),
         "log_loss": log_loss(levels, probabilities),
     }
-    return count_scores(probabilities, levels, PRIOR), exact
+    return count_scores(probabilities, levels, np.ones(len(levels), bool), PRIOR), exact
 
 
 def test_without_noise_the_counts_give_scikit_learns_metrics(scored):

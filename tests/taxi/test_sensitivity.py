@@ -16,6 +16,7 @@ from fedveil.tasks.taxi.records import TaxiRecords
 from fedveil.tasks.taxi.source import Coverage, Gap
 from fedveil.tasks.taxi.trips import Trips
 from support.jobs import small_city, small_job
+from support.releases import exact_scores, exact_validation
 
 CPU = torch.device("cpu")
 BOTH_ENDS = {"events": "pickups-and-dropoffs"}
@@ -58,10 +59,10 @@ class Neighbours:
 )
 def test_a_trip_changes_exactly_as_many_rows_as_the_plan_says(keys, rows):
     data = Neighbours(**keys)
-    whole = data.whole.training_table(data.plan, data.survey, CPU)
+    whole = data.whole.table("training", data.plan, data.survey, CPU)
     changed = []
     for records in data.each_without_one_trip():
-        table = records.training_table(data.plan, data.survey, CPU)
+        table = records.table("training", data.plan, data.survey, CPU)
         assert table.released_size == whole.released_size == len(table.labels)
         changed.append(int(((table.features != whole.features).any(1) | (table.labels != whole.labels).any(1)).sum()))
     assert max(changed) == data.plan.round.rows_changed == rows
@@ -91,17 +92,25 @@ def test_a_trip_moves_the_scores_by_their_sensitivity_at_most_whatever_the_model
         parameter.data *= scale
 
     def scores(records):
-        return records.scores(
-            data.plan, data.survey, model, np.array([1e308, 1e308, -5, 10] if scale > 100 else [9, 3, 2, 1])
+        return exact_scores(
+            data.task,
+            records,
+            data.plan,
+            data.survey,
+            model,
+            np.array([1e308, 1e308, -5, 10] if scale > 100 else [9, 3, 2, 1]),
         )
 
     whole = scores(data.whole)
     moves = np.array([np.linalg.norm(scores(records) - whole) for records in data.each_without_one_trip()])
     assert 1 < moves.max() <= data.plan.evaluation.sensitivity + 1e-9
 
-    whole = data.whole.validation_loss(data.plan, data.survey, model)
+    whole = exact_validation(data.task, data.whole, data.plan, data.survey, model)
     moves = np.array(
-        [each.validation_loss(data.plan, data.survey, model) - whole for each in data.each_without_one_trip()]
+        [
+            exact_validation(data.task, each, data.plan, data.survey, model) - whole
+            for each in data.each_without_one_trip()
+        ]
     )
     assert 10 < np.linalg.norm(moves, axis=1).max() <= data.plan.validation.sensitivity + 1e-6
 
@@ -109,8 +118,8 @@ def test_a_trip_moves_the_scores_by_their_sensitivity_at_most_whatever_the_model
 def test_a_site_without_trips_still_has_a_table():
     data = Neighbours()
     empty = data.records_of(data.trips.select(np.arange(0)))
-    table = empty.training_table(
-        data.plan, empty.survey(data.plan, lambda _, exact: exact - np.arange(exact.shape[-1])), CPU
+    table = empty.table(
+        "training", data.plan, empty.survey(data.plan, lambda _, exact: exact - np.arange(exact.shape[-1])), CPU
     )
     assert table.released_size == len(data.grid.training)
     assert table.features.isfinite().all()
@@ -120,7 +129,7 @@ def test_a_declared_gap_is_neither_a_row_nor_a_quiet_hour():
     data = Neighbours(lags=[24])
     coverage = Coverage(gaps=(Gap(start=datetime(2024, 1, 3), end=datetime(2024, 1, 5)),))
     records = TaxiRecords(data.grid, data.grid.locate(data.trips, coverage))
-    profile, table = records.profile(data.plan, data.survey), records.training_table(data.plan, data.survey, CPU)
+    profile, table = records.profile(data.plan, data.survey), records.table("training", data.plan, data.survey, CPU)
     open_slots = len(data.grid.training) - 48
     assert table.released_size == len(profile.cells) * open_slots
     np.testing.assert_allclose(profile.mean_rate * open_slots, data.survey["cell_totals"][profile.cells])
@@ -141,12 +150,12 @@ def test_a_trip_affects_the_releases_that_are_charged_to_its_day_and_no_others(k
     trips = Trips(times, trips.lat, trips.lon, replace(trips.dropoffs, times=times + lengths))
 
     def outputs(records):
-        table = records.training_table(data.plan, data.survey, CPU)
+        table = records.table("training", data.plan, data.survey, CPU)
         training = [*data.exact_statistics(records).values(), table.features.numpy(), table.labels.numpy()]
         return {
             "training": [part.tobytes() for part in training],
-            "validation": records.validation_loss(data.plan, data.survey, model).tobytes(),
-            "evaluation": records.scores(data.plan, data.survey, model, np.ones(4)).tobytes(),
+            "validation": exact_validation(data.task, records, data.plan, data.survey, model).tobytes(),
+            "evaluation": exact_scores(data.task, records, data.plan, data.survey, model, np.ones(4)).tobytes(),
         }
 
     whole = outputs(data.records_of(trips))
@@ -166,7 +175,7 @@ def test_the_memory_estimate_covers_the_tables_when_every_cell_is_active():
     records = TaxiRecords(grid, grid.locate(small_city()["generated-4"]))
     tracemalloc.start()
     try:
-        table = records.training_table(plan, records.survey(plan, lambda _, exact: exact + 1000), CPU)
+        table = records.table("training", plan, records.survey(plan, lambda _, exact: exact + 1000), CPU)
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()

@@ -7,6 +7,7 @@ from fedveil_cli.audit import target
 from fedveil_cli.audit.canaries import Bound
 from fedveil_cli.audit.inversion import Images, Reconstruction
 from fedveil_cli.audit.membership import FALSE_POSITIVES, Inference
+from fedveil_cli.audit.side_channels import SideChannel
 
 # The most true positives that any attack can have under the claim.
 TRUE_POSITIVES_ALLOWED = math.exp(target.EPSILON) * FALSE_POSITIVES + target.DELTA
@@ -27,6 +28,7 @@ class Findings:
     originals: Images
     inversion: dict[str, Reconstruction]
     canaries: dict[str, dict[str, Bound]]
+    side_channels: dict[str, SideChannel]
 
     def failures(self) -> list[str]:
         """An attack that cannot beat an unprotected model proves nothing, so that is a failure too."""
@@ -45,4 +47,7 @@ class Findings:
             found[f"The {unit} canaries stay hidden even without protection."] = (
                 bounds["unprotected"].epsilon <= target.EPSILON
             )
+        for name, channel in self.side_channels.items():
+            found[f"The {name} attack learns more than epsilon allows."] = channel.protected > channel.claim
+            found[f"The {name} attack misses the fault that was planted."] = channel.planted <= channel.claim
         return [failure for failure, is_so in found.items() if is_so]

@@ -17,9 +17,10 @@ from fedveil.identity import keys
 from fedveil.learning.local import Adam
 from fedveil.privacy.accounting import TrainingRound
 from fedveil.privacy.clipping import Clipper
-from fedveil.privacy.dpsgd import Table, private_gradients
+from fedveil.privacy.dpsgd import private_gradients
 from fedveil.privacy.plan import Schedule
 from fedveil.privacy.randomness import Randomness
+from fedveil.privacy.table import Table
 from fedveil.secagg import fixed_point
 from fedveil.secagg.aggregator import Aggregator
 from fedveil.secagg.cohort import Cohort

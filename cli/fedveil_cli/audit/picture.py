@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from fedveil_cli.audit import target
+from fedveil_cli.audit import dishonest_server, target
 from fedveil_cli.audit.findings import UPDATES, Findings
 from fedveil_cli.audit.inversion import SIDE, Images
 from fedveil_cli.audit.membership import FALSE_POSITIVES
@@ -15,13 +15,14 @@ _COLOURS = {"unprotected": "#c8502a", "protected": "#2b5d9b"}
 
 
 def draw_findings(path: Path, findings: Findings) -> None:
-    figure = Figure(figsize=(15, 5.6), layout="constrained")
-    membership, inversion, canaries = figure.subplots(1, 3, width_ratios=(1, 0.85, 0.85))
+    figure = Figure(figsize=(12, 10), layout="constrained")
+    (membership, inversion), (canaries, side_channels) = figure.subplots(2, 2, height_ratios=(1.3, 1))
     _draw_membership(membership, findings)
     _draw_inversion(inversion, findings)
     _draw_canaries(canaries, findings)
+    _draw_side_channels(side_channels, findings)
     verdict = "FAILED" if findings.failures() else "passed"
-    figure.suptitle(f"Audit on generated data, against a claim of epsilon {target.EPSILON:g}: {verdict}", fontsize=14)
+    figure.suptitle(f"Audit on generated data: {verdict}", fontsize=14)
     figure.savefig(path, dpi=110)
 
 
@@ -32,7 +33,7 @@ def _draw_membership(axes: Axes, findings: Findings) -> None:
     rates = np.geomspace(1e-3, 1, 400)
     growth = np.exp(target.EPSILON)
     allowed = np.minimum(growth * rates + target.DELTA, 1 - (1 - rates - target.DELTA) / growth)
-    axes.plot(rates, allowed, "k--", linewidth=1, label="the most that the claim allows")
+    axes.plot(rates, allowed, "k--", linewidth=1, label=f"the most that epsilon {target.EPSILON:g} allows")
     axes.plot(rates, rates, ":", color="grey", label="chance")
     axes.axvline(FALSE_POSITIVES, color="lightgrey", zorder=0)
     axes.set(xscale="log", yscale="log", xlim=(1e-3, 1), ylim=(1e-3, 1.05), title="Membership inference")
@@ -55,11 +56,20 @@ def _draw_inversion(axes: Axes, findings: Findings) -> None:
 
 
 def _draw_canaries(axes: Axes, findings: Findings) -> None:
-    places = np.arange(len(findings.canaries))
-    for shift, (name, colour) in zip((-0.2, 0.2), _COLOURS.items(), strict=True):
-        heights = [bounds[name].epsilon for bounds in findings.canaries.values()]
-        axes.bar_label(axes.bar(places + shift, heights, 0.38, color=colour, label=name), fmt="%.2f")
-    axes.axhline(target.EPSILON, color="black", linestyle="--", linewidth=1, label="the claim")
-    axes.set_xticks(places, labels=[f"per {unit}" for unit in findings.canaries])
-    axes.set(title="Canaries", ylabel=f"Epsilon is at least ({1 - target.SIGNIFICANCE:.0%} confidence)", ylim=(0, 8))
+    bounds = {f"per {unit}": [each[name].epsilon for name in _COLOURS] for unit, each in findings.canaries.items()}
+    _draw_bounds(axes, "Canaries", list(_COLOURS), bounds, target.EPSILON)
+
+
+def _draw_side_channels(axes: Axes, findings: Findings) -> None:
+    bounds = {name: [each.planted, each.protected] for name, each in findings.side_channels.items()}
+    _draw_bounds(axes, "Side channels", ["fault put back", "protected"], bounds, dishonest_server.EPSILON)
+
+
+def _draw_bounds(axes: Axes, title: str, labels: list[str], bounds: dict[str, list[float]], claim: float) -> None:
+    places, columns = np.arange(len(bounds)), np.array(list(bounds.values())).T
+    for shift, colour, label, heights in zip((-0.2, 0.2), _COLOURS.values(), labels, columns, strict=True):
+        axes.bar_label(axes.bar(places + shift, heights, 0.38, color=colour, label=label), fmt="%.2f")
+    axes.axhline(claim, color="black", linestyle="--", linewidth=1, label="the claim")
+    axes.set_xticks(places, labels=list(bounds))
+    axes.set(title=title, ylabel=f"Epsilon is at least ({1 - target.SIGNIFICANCE:.0%} confidence)", ylim=(0, 7))
     axes.legend(loc="upper center", ncols=3, fontsize=9)

@@ -1,4 +1,4 @@
-"""Runs the three attacks, and reports."""
+"""Runs the attacks, and reports."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -8,12 +8,13 @@ import torch
 from fedveil.errors import FedveilError
 from fedveil.privacy.randomness import Randomness
 from fedveil.storage import write_atomically
-from fedveil_cli.audit import target
+from fedveil_cli.audit import dishonest_server, target
 from fedveil_cli.audit.canaries import ROWS_CHANGED, audit_unit
 from fedveil_cli.audit.findings import TRUE_POSITIVES_ALLOWED, UPDATES, Findings
 from fedveil_cli.audit.inversion import invert_gradients
 from fedveil_cli.audit.membership import infer_membership
 from fedveil_cli.audit.picture import draw_findings
+from fedveil_cli.audit.side_channels import ATTACKS, audit_side_channel
 from fedveil_cli.output import print_table, say, to_json
 
 RESULT_VERSION = 1
@@ -34,6 +35,7 @@ def run_audit(out: Path, seed: int) -> None:
         "passed": not failures,
         "failures": failures,
         "canaries": findings.canaries,
+        "side_channels": findings.side_channels,
         "inversion": {name: {"correlation": attack.correlation} for name, attack in findings.inversion.items()},
         "membership": {name: asdict(attack) for name, attack in findings.membership.items()},
     }
@@ -46,7 +48,7 @@ def run_audit(out: Path, seed: int) -> None:
 
 
 def _attack(seed: int, randomness: Randomness) -> Findings:
-    say(f"\n1/3 Membership inference. At 1% false positives the claim allows {TRUE_POSITIVES_ALLOWED:.1%} to be found.")
+    say(f"\n1/4 Membership inference. At 1% false positives the claim allows {TRUE_POSITIVES_ALLOWED:.1%} to be found.")
     membership = infer_membership(seed, randomness)
     rows = [
         (name, f"{attack.true_positives_at_1_percent:.1%}", f"{attack.auc:.2f}", f"{attack.model_accuracy:.1%}")
@@ -54,12 +56,12 @@ def _attack(seed: int, randomness: Randomness) -> Findings:
     ]
     print_table([("MODEL", "MEMBERS FOUND", "ATTACK'S AUC", "MODEL'S ACCURACY"), *rows], "  ")
 
-    say("\n2/3 Gradient inversion. A correlation of 1 is a perfect copy of the site's images.")
+    say("\n2/4 Gradient inversion. A correlation of 1 is a perfect copy of the site's images.")
     originals, inversion = invert_gradients(seed, randomness)
     correlations = [(UPDATES[name], f"{attack.correlation:.2f}") for name, attack in inversion.items()]
     print_table([("THE SERVER SEES", "CORRELATION"), *correlations], "  ")
 
-    say(f"\n3/3 Canaries. A lower bound above {target.EPSILON:g} refutes the claim.")
+    say(f"\n3/4 Canaries. A lower bound above {target.EPSILON:g} refutes the claim.")
     canaries = {unit: audit_unit(unit, seed, randomness) for unit in ROWS_CHANGED}
     bounds = [
         (unit, name, f"{bound.correct} of {bound.guesses}", f"{bound.epsilon:.2f}")
@@ -67,4 +69,10 @@ def _attack(seed: int, randomness: Randomness) -> Findings:
         for name, bound in by_name.items()
     ]
     print_table([("UNIT", "TRAINER", "RIGHT GUESSES", "EPSILON IS AT LEAST"), *bounds], "  ")
-    return Findings(membership, originals, inversion, canaries)
+
+    say(f"\n4/4 Side channels, against a site's real handler and a claim of epsilon {dishonest_server.EPSILON:g}.")
+    side_channels = {}
+    for name in ATTACKS:
+        side_channels[name] = found = audit_side_channel(name, seed)
+        say(f"  {name:11}epsilon is at least {found.protected:.2f}, and {found.planted:.2f} with the fault put back")
+    return Findings(membership, originals, inversion, canaries, side_channels)

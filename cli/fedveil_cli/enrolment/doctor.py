@@ -82,14 +82,18 @@ class _Doctor:
                 yield Finding(name, "failed", str(error), advice)
 
     def _data(self) -> Iterator[Finding]:
+        from fedveil_client.paced_job import inspect_timed
+
         try:
             history = History.read(self._settings.state)
         except FedveilError:
             # The ledger's own check says why.
             history = History()
         for name, source in pinned(self._settings, history).datasets.items():
-            source.inspect()
+            _, doubt = inspect_timed(name, source)
             yield Finding("data", "ok", f"{name}: {source.path} can be read")
+            if doubt:
+                yield Finding("data", "warning", doubt)
 
     def _ledger(self) -> Iterator[Finding]:
         history = read_paired(self._settings.credentials, self._settings.state)
@@ -226,17 +230,17 @@ class _Doctor:
     def _gpu(self) -> Iterator[Finding]:
         import torch
 
-        from fedveil_client.device import choose_device
+        from fedveil.learning.device import choose_device, why_unusable
 
-        device = choose_device(self._settings.device)
-        if device.type == "cuda":
-            try:
-                torch.ones(1, device=device).add_(1).item()
-            except RuntimeError as error:
-                advice = 'Update the driver, free the GPU, or set device = "cpu".'
-                yield Finding("gpu", "failed", str(error).splitlines()[0], advice)
-            else:
-                yield Finding("gpu", "ok", f"training runs on {torch.cuda.get_device_name(device)}")
+        if (
+            self._settings.device == "auto"
+            and torch.cuda.is_available()
+            and (why := why_unusable(torch.device("cuda")))
+        ):
+            text = f"training runs on the CPU, because the GPU failed its trial: {why}"
+            yield Finding("gpu", "warning", text, 'Update the driver, free the GPU, or set device = "cpu".')
+        elif (device := choose_device(self._settings.device)).type == "cuda":
+            yield Finding("gpu", "ok", f"training runs on {torch.cuda.get_device_name(device)}, which passed its trial")
         elif self._settings.device == "auto" and shutil.which("nvidia-smi"):
             advice = "Install a CUDA build of PyTorch, and in a container pass the GPU in."
             yield Finding("gpu", "warning", "this machine has NVIDIA's tools, but PyTorch sees no GPU", advice)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import torch
 
 from fedveil import config
 from fedveil.errors import FedveilError
+from fedveil.learning.device import choose_device
 from fedveil.model_file import ModelFile
 from fedveil.model_folder import open_model
 from fedveil.tasks.nephropathy.images.store import ImageStore
@@ -24,7 +26,6 @@ from fedveil.tasks.protocol import Workplace
 from fedveil_cli import service
 from fedveil_cli.options import site_source
 from fedveil_cli.output import print_table, printable, say, tell, write_output
-from fedveil_client.device import choose_device
 from fedveil_client.nephropathy.clinic import Clinic
 from fedveil_client.shelf import Shelf
 
@@ -50,7 +51,8 @@ class Answer:
 def clinic_of(settings: Path) -> Clinic:
     site, source = site_source(settings, "nephropathy", NephropathySource, "give a MODEL_DIR and --data")
     torch.set_num_threads(site.threads)
-    return Clinic(source, Shelf(site.state), Workplace(site.workplace_of(source.task), choose_device(site.device)))
+    workplace = Workplace(site.workplace_of(source.task), choose_device(site.device))
+    return Clinic(partial(site.source_now, site.dataset_of(source.task) or ""), Shelf(site.state), workplace)
 
 
 def run_predict(model: Path | None, data: Path | None, settings: Path, keys: Mapping[str, Any], answer: Answer) -> None:

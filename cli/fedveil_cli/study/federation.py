@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import reduce
 
 import numpy as np
 import torch
@@ -14,12 +13,13 @@ from fedveil.learning import stopping
 from fedveil.learning.rounds import sample_sites
 from fedveil.learning.stopping import Check
 from fedveil.learning.weights import get_weights, set_weights
-from fedveil.privacy.dpsgd import Table
 from fedveil.privacy.plan import Plan
 from fedveil.privacy.randomness import Randomness
+from fedveil.privacy.table import Table
 from fedveil.secagg import fixed_point
 from fedveil.secagg.fixed_point import Ring
-from fedveil.tasks.protocol import AddNoise, Records, Survey, Vector
+from fedveil.tasks.protocol import AddNoise, Part, Records, Survey, Vector
+from fedveil.tasks.spec import Source
 from fedveil.wire.codec import GlobalModel
 from fedveil.wire.site_pb2 import TRAINING, VALIDATION, Purpose
 from fedveil_client.joined_job import JoinedJob
@@ -44,14 +44,11 @@ class Pooled:
     def survey(self, plan: Plan, add_noise: AddNoise) -> Survey:
         return {}
 
-    def training_table(self, plan: Plan, survey: Survey, device: torch.device) -> Table:
-        return Table.joined([records.training_table(plan, own, device) for records, own in self.parts])
+    def table(self, part: Part, plan: Plan, survey: Survey, device: torch.device) -> Table:
+        return Table.joined([records.table(part, plan, own, device) for records, own in self.parts])
 
-    def scores(self, plan: Plan, survey: Survey, model: nn.Module, summary: Vector) -> Vector:
-        return reduce(np.add, (records.scores(plan, own, model, summary) for records, own in self.parts))
-
-    def validation_loss(self, plan: Plan, survey: Survey, model: nn.Module) -> Vector:
-        return reduce(np.add, (records.validation_loss(plan, own, model) for records, own in self.parts))
+    def follow_opt_outs(self, source: Source) -> None:
+        """A study reads the list once, with the file."""
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ import torch
 
 from fedveil.errors import FedveilError
 from fedveil.job import Job
+from fedveil.learning.device import choose_device
 from fedveil.model_file import ModelFile
 from fedveil.model_folder import open_model
 from fedveil.planning import plan_for
@@ -24,7 +25,6 @@ from fedveil_cli.study.methods import Arm, Outcome, Work, baseline
 from fedveil_cli.study.names import CONTROLS, METHODS, PRIVATE, TRANSFERRED, show_epsilon
 from fedveil_cli.study.report import render_report
 from fedveil_cli.study.summary import entry_of, show_metric
-from fedveil_client.device import choose_device
 
 RESULT_VERSION = 1
 DEFAULT_SPLITS = 20

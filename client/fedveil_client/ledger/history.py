@@ -162,7 +162,7 @@ class History:
                 self.counter += 1
             case "end":
                 self.jobs[entry.job].ended = detail["how"]
-            case "created" | "unmask" | "refuse":
+            case "created" | "unmask" | "refuse" | "opt_out" | "late":
                 pass
             case _:
                 # To skip it could understate what was spent.

@@ -76,6 +76,11 @@ class Ledger:
                 self._replace([job.id for job in self.history.jobs.values() if not job.ended and job.id != job_id])
                 self._append("admit", job_id, terms.model_dump(mode="json"))
 
+    def check_open(self, job_id: str) -> None:
+        """Refuses unless the job may still be charged."""
+        with self._up_to_date():
+            self._open_job(job_id)
+
     def charge(self, job_id: str, item: str) -> None:
         """Pays for one of the releases in the job's plan, before it is made."""
         with self._up_to_date():

@@ -2,13 +2,14 @@
 
 import logging
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import numpy as np
 
 from fedveil.errors import FedveilError
 from fedveil.model_file import read_shared_model
+from fedveil.storage import state_of
 from fedveil.tasks.nephropathy.examples import examples_of, with_outcome
 from fedveil.tasks.nephropathy.images.store import ImageStore
 from fedveil.tasks.nephropathy.personal import personalise
@@ -19,6 +20,7 @@ from fedveil.tasks.nephropathy.reading.hospital import read_charts
 from fedveil.tasks.nephropathy.source import NephropathySource
 from fedveil.tasks.nephropathy.spec import NephropathySpec
 from fedveil.tasks.protocol import Workplace
+from fedveil.tasks.spec import Source
 from fedveil_client.shelf import NoModel, Shelf, Verdict
 
 log = logging.getLogger(__name__)
@@ -49,25 +51,29 @@ class Consultation:
 
 
 class Clinic:
-    def __init__(self, source: NephropathySource, shelf: Shelf, workplace: Workplace) -> None:
+    def __init__(self, source_now: Callable[[], Source], shelf: Shelf, workplace: Workplace) -> None:
+        """`source_now` gives the data set with the opt-out list that the settings name at that moment."""
         self._consultation: Consultation | None = None
         self._opt_outs_read: object = None
-        self._source, self._shelf, self._workplace = source, shelf, workplace
-        self._store = ImageStore(workplace.folder, source.encoders, workplace.device)
+        self._source_now, self._shelf, self._workplace = source_now, shelf, workplace
+        self._store = ImageStore(workplace.folder, self._source.encoders, workplace.device)
         self._seen: object = None
         self._error: Exception = NoModel()
 
     @property
     def consultation(self) -> Consultation | None:
         """None from the moment that the opt-out list changes, until it has been read again."""
-        is_current, found = self._opt_outs_read == _state_of(self._source.opt_out), self._consultation
+        try:
+            is_current, found = self._opt_outs_read == state_of(self._source.opt_out), self._consultation
+        except FedveilError:
+            return None
         return found if is_current else None
 
     def refresh(self) -> Consultation:
         """Does nothing unless a file has changed. What was read before is not kept: a patient may have opted out."""
         if (seen := self._look()) != self._seen:
             self._seen, self._consultation = seen, None
-            self._opt_outs_read = _state_of(self._source.opt_out)
+            self._opt_outs_read = state_of(self._source.opt_out)
             try:
                 self._consultation = self._rebuild()
             except (FedveilError, OSError) as error:
@@ -79,12 +85,18 @@ class Clinic:
             raise self._error.with_traceback(None)
         return self._consultation
 
+    @property
+    def _source(self) -> NephropathySource:
+        source = self._source_now()
+        assert isinstance(source, NephropathySource)
+        return source
+
     def _look(self) -> tuple[object, ...]:
         source = self._source
         tables = [source.path, source.records, *(each.path for each in (source.labs, source.notes) if each)]
         # Not the files in a folder of images, which may be very many.
         paths = [source.path, *source.files, *(file for path in tables if path for file in sorted(path.glob("*")))]
-        return [_state_of(path) for path in paths], self._shelf.received(), self._shelf.serving(source.task)
+        return [state_of(path) for path in paths], self._shelf.received(), self._shelf.serving(source.task)
 
     def _rebuild(self) -> Consultation:
         source = self._source
@@ -121,10 +133,3 @@ class Clinic:
             if (serving := shelf.serving(task)) is None:
                 raise NoModel("The site has no nephropathy model yet. It gets one when a job that it joins ends.")
             return serving
-
-
-def _state_of(path: Path | None) -> object:
-    try:
-        return path and (path, (status := path.stat()).st_size, status.st_mtime_ns)
-    except OSError:
-        return path

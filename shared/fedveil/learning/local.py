@@ -9,10 +9,11 @@ from torch.optim.adam import adam
 from fedveil.learning.weights import Weights, bind_weights, get_weights, set_weights
 from fedveil.privacy.accounting import TrainingRound
 from fedveil.privacy.clipping import Clipper, ExampleLosses
-from fedveil.privacy.dpsgd import Table, private_gradients
+from fedveil.privacy.dpsgd import private_gradients
 from fedveil.privacy.randomness import Randomness
 from fedveil.privacy.recorded_step import RecordedStep
 from fedveil.privacy.recording import recorder_for
+from fedveil.privacy.table import Table
 
 
 class Adam:

@@ -5,8 +5,9 @@ from torch import Tensor, nn
 
 from fedveil.learning.local import Adam
 from fedveil.learning.weights import count_weights, get_weights, set_weights
+from fedveil.privacy.batches import FETCHED_AT_ONCE
 from fedveil.privacy.clipping import ExampleLosses
-from fedveil.privacy.dpsgd import FETCHED_AT_ONCE, Rows
+from fedveil.privacy.table import Rows
 
 _BATCH = 1024
 _LEARNING_RATE = 0.004
@@ -17,7 +18,7 @@ MAX_WORK = 200_000_000
 def fine_tune(
     model: nn.Module,
     losses: ExampleLosses,
-    rows: tuple[Rows, Tensor, Tensor],
+    rows: tuple[Tensor | Rows, Tensor, Tensor],
     proximity: float,
     steps: int,
     only: nn.Module | None = None,

@@ -43,11 +43,6 @@ class TrainingRound:
     rows_changed: int | None
     """How many rows of a fixed table a unit can change, or None where a unit is one row, added or removed."""
 
-    @property
-    def moves_rows(self) -> bool:
-        """Whether one unit can change where the others lie in a batch."""
-        return self.rows_changed is None
-
     def cost(self, orders: Costs) -> Costs:
         if self.noise_multiplier == 0:
             return np.full(len(orders), np.inf)

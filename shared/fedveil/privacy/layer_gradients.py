@@ -13,6 +13,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.grad import conv2d_weight
 
+from fedveil.privacy.arithmetic import squared_norms, sum_of_outer_products, sum_of_rows
+
 # About how many multiplications take as long as it does to write a number of a row's gradient and read it again.
 _COST_OF_FORMING = 16
 # Convolutions in groups are slow with fewer channels in each.
@@ -33,14 +35,11 @@ class Call(NamedTuple):
 
 
 class RowGradients(Protocol):
-    def factors(self) -> Sequence[Tensor]:
-        """All that the gradients are made of, by row."""
-
     def squared_norms(self) -> Tensor:
         """One for each row. It is not finite if that row's gradient is not."""
 
     def weighted_sums(self, weights: Tensor) -> list[Tensor]:
-        """Flat, in the order of the layer's parameters. A row of weight zero adds nothing, whatever it holds.
+        """Flat and in float64, by the layer's parameters. A row of weight zero adds nothing, whatever it holds.
 
         This comes last and once, since it overwrites what the norms are taken from.
         """
@@ -93,11 +92,8 @@ class _OuterProducts:
         self._inputs, self._gradients = call
         self._has_bias = layer.bias is not None
 
-    def factors(self) -> Sequence[Tensor]:
-        return self._inputs, self._gradients
-
     def squared_norms(self) -> Tensor:
-        of_inputs, of_gradients = _squared_rows(self._inputs), _squared_rows(self._gradients).clamp_min_(_LEAST_SQUARE)
+        of_inputs, of_gradients = squared_norms(self._inputs), squared_norms(self._gradients).clamp_min_(_LEAST_SQUARE)
         if self._has_bias:
             return torch.addcmul(of_gradients, of_gradients, of_inputs)
         return of_gradients.mul_(of_inputs.clamp_min_(_LEAST_SQUARE))
@@ -105,34 +101,26 @@ class _OuterProducts:
     def weighted_sums(self, weights: Tensor) -> list[Tensor]:
         # Zero times infinity is NaN, so a weight of zero is not enough to remove a bad row.
         weighted = self._gradients.mul_(weights.unsqueeze(1)).nan_to_num_(0, 0, 0)
-        product = (weighted.T @ self._inputs.nan_to_num_(0, 0, 0)).flatten()
-        return [product, weighted.sum(0)] if self._has_bias else [product]
+        product = sum_of_outer_products(weighted, self._inputs.nan_to_num_(0, 0, 0))
+        return [product, sum_of_rows(weighted)] if self._has_bias else [product]
 
 
 class _SumsOfOuterProducts:
     """A wide layer that sees a row at few places. The norm follows from the products of each two places."""
 
     def __init__(self, layer: nn.Linear | nn.Conv2d, calls: Sequence[Call]) -> None:
-        self._inputs = torch.cat([_patches(layer, call.inputs) for call in calls], 2)
-        self._gradients = torch.cat([_by_place(layer, call.gradients) for call in calls], 2)
+        # In float32 the terms could underflow, or cancel to less than the true norm and leave large errors in the sum.
+        self._inputs = torch.cat([_patches(layer, call.inputs) for call in calls], 2).double()
+        self._gradients = torch.cat([_by_place(layer, call.gradients) for call in calls], 2).double()
         self._has_bias = layer.bias is not None
 
-    def factors(self) -> Sequence[Tensor]:
-        return self._inputs, self._gradients
-
     def squared_norms(self) -> Tensor:
-        # In float32 the terms could underflow, or cancel to less than the true norm.
-        inputs, gradients = self._inputs.double(), self._gradients.double()
-        products = inputs.mT @ inputs
-        # A weighted gradient may be rounded up from nearly nothing, and a huge input would carry that past the clip.
-        # So, as in a plain layer, a row is not finite if its inputs' square is not.
-        nan_if_huge = products.diagonal(dim1=1, dim2=2).sum(1).to(self._inputs.dtype).mul_(0)
-        terms = products.add_(int(self._has_bias)).mul_(gradients.mT @ gradients)
+        terms = (self._inputs.mT @ self._inputs).add_(int(self._has_bias)).mul_(self._gradients.mT @ self._gradients)
         uncancelled = terms.diagonal(dim1=1, dim2=2).sqrt().sum(1).square_()
-        return terms.sum((1, 2)).add_(uncancelled, alpha=_CANCELLATION_MARGIN).to(self._inputs.dtype) + nan_if_huge
+        return terms.sum((1, 2)).add_(uncancelled, alpha=_CANCELLATION_MARGIN).float()
 
     def weighted_sums(self, weights: Tensor) -> list[Tensor]:
-        weighted = (self._gradients * weights[:, None, None]).nan_to_num_(0, 0, 0)
+        weighted = self._gradients.mul_(weights[:, None, None]).nan_to_num_(0, 0, 0)
         product = torch.einsum("rop,rip->oi", weighted, self._inputs.nan_to_num_(0, 0, 0)).flatten()
         return [product, weighted.sum((0, 2))] if self._has_bias else [product]
 
@@ -143,14 +131,11 @@ class _Formed:
     def __init__(self, parts: Sequence[Tensor]) -> None:
         self._parts = [part.flatten(1) for part in parts]
 
-    def factors(self) -> Sequence[Tensor]:
-        return self._parts
-
     def squared_norms(self) -> Tensor:
-        return _summed([_squared_rows(part) for part in self._parts])
+        return _summed([squared_norms(part) for part in self._parts])
 
     def weighted_sums(self, weights: Tensor) -> list[Tensor]:
-        return [weights @ part.nan_to_num_(0, 0, 0) for part in self._parts]
+        return [sum_of_outer_products(weights[:, None], part.nan_to_num_(0, 0, 0)) for part in self._parts]
 
 
 def _sees_one_vector(layer: nn.Module, calls: Sequence[Call]) -> bool:
@@ -207,8 +192,3 @@ def _of_normalisation(layer: nn.GroupNorm | nn.LayerNorm, call: Call) -> Tensor:
 def _summed(terms: Sequence[Tensor]) -> Tensor:
     """It overwrites the first."""
     return reduce(Tensor.add_, terms)
-
-
-def _squared_rows(matrix: Tensor) -> Tensor:
-    norms: Tensor = torch.linalg.vector_norm(matrix, dim=1)
-    return norms.mul_(norms)

@@ -12,6 +12,8 @@ from torch import Tensor
 from fedveil.privacy.keystream import KEY_BYTES, Keystream
 
 _MANTISSA_BITS = 53
+LARGEST_NORMAL = math.sqrt(2 * _MANTISSA_BITS * math.log(2))
+"""No standard normal value that is drawn here is further from zero. It is 8.57."""
 _CPU = torch.device("cpu")
 
 
@@ -38,9 +40,17 @@ class Randomness:
         self._stream.fill(words.numpy())
         return words
 
-    def below(self, end: int, count: int) -> NDArray[np.int64]:
-        """Independent whole numbers from zero, and nearly uniform."""
-        return (self._stream.words(count) % np.uint64(end)).astype(np.int64)
+    def below(self, ends: NDArray[np.int64]) -> NDArray[np.int64]:
+        """An independent whole number from zero for each end. They are nearly uniform."""
+        return (self._stream.words(len(ends)) % ends.astype(np.uint64)).astype(np.int64)
+
+    def permutation(self, count: int) -> NDArray[np.int64]:
+        """The numbers below `count`, in an exactly uniform order."""
+        while True:
+            order = (keys := self._stream.words(count)).argsort()
+            # Equal keys would keep their order.
+            if np.diff(keys[order]).all():
+                return order
 
     def poisson_sample(self, rows: int, rate: float) -> NDArray[np.int64]:
         """Rising row numbers, each drawn independently. The rate is rounded down, by less than 2^-32.

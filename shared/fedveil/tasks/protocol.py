@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 import torch
@@ -12,14 +12,16 @@ from torch import Tensor, nn
 
 from fedveil.job import Job
 from fedveil.model_file import Estimate, ModelFile
-from fedveil.privacy.dpsgd import Table
 from fedveil.privacy.plan import Plan
+from fedveil.privacy.table import Table
 from fedveil.tasks.spec import Source
 
 Vector = NDArray[np.float64]
 
 Survey = Mapping[str, Vector]
 """A site's noised statistics by name, released once for a job. Whatever follows from them alone is free."""
+
+Part = Literal["training", "validation", "evaluation"]
 
 AddNoise = Callable[[str, Vector], Vector]
 """Takes the name of one of the plan's statistics and its exact value, and returns it noised."""
@@ -36,6 +38,8 @@ class Workplace:
     """Whether earlier jobs were charged to the data set, so that what they left in the folder must be there."""
     key_file: Path | None = None
     """Where the task keeps a secret key for what it stores in the folder. It lies outside the site's state."""
+    job_id: str = ""
+    """A job that is read again after a restart must gain no unit, since its noised count bounds every shape."""
 
 
 class Records(Protocol):
@@ -43,13 +47,14 @@ class Records(Protocol):
 
     def survey(self, plan: Plan, add_noise: AddNoise) -> Survey: ...
 
-    def training_table(self, plan: Plan, survey: Survey, device: torch.device) -> Table: ...
+    def table(self, part: Part, plan: Plan, survey: Survey, device: torch.device) -> Table:
+        """Its padded size must follow from the survey and from public facts."""
 
-    def scores(self, plan: Plan, survey: Survey, model: nn.Module, summary: Vector) -> Vector:
-        """Exact, within the evaluation's sensitivity whatever the model and summary. The caller noises it."""
+    def follow_opt_outs(self, source: Source) -> int | None:
+        """Withdraws from every table the units that have opted out by now, under the source as it now stands.
 
-    def validation_loss(self, plan: Plan, survey: Survey, model: nn.Module) -> Vector:
-        """A summed loss and a weight, whose ratio is the mean. Exact, and within the validation's sensitivity."""
+        Returns how many have, the first time and whenever the site's list has changed. Otherwise it returns None.
+        """
 
 
 @dataclass(frozen=True)
@@ -139,6 +144,21 @@ class Task(Protocol):
         """The most bytes that the job's tables and batches can take, from public facts alone."""
 
     def losses(self, outputs: Tensor, labels: Tensor) -> Tensor: ...
+
+    def scores(self, outputs: Tensor, labels: Tensor, is_filled: Tensor, summary: Vector) -> Vector:
+        """Exact, and within the evaluation's sensitivity whatever the outputs and summary. The caller noises it.
+
+        A slot that is not filled adds nothing, and takes as much work as any other.
+        """
+
+    def validation_loss(self, outputs: Tensor, labels: Tensor, is_filled: Tensor) -> Vector:
+        """A summed loss and a weight, whose ratio is the mean. The rules are those of `scores`."""
+
+    def warm_up(self, source: Source, workplace: Workplace) -> float:
+        """Does the part of reading that touches no record, such as fetching a pretrained encoder.
+
+        Returns the most seconds that the job's settings can add to the reading of one unit.
+        """
 
     def read(self, source: Source, workplace: Workplace) -> Records: ...
 

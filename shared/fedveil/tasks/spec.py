@@ -79,11 +79,20 @@ class Source(Section):
     """The settings that say where the budget's days begin. They are fixed once a day has been charged."""
     detected_keys: ClassVar[tuple[str, ...]] = ()
     """The settings that `inspect` works out where they are not stated. A charge fixes the value that it found."""
+    live_keys: ClassVar[tuple[str, ...]] = ()
+    """The settings that apply as soon as the file is saved. The others apply at the next start."""
 
     task: str
     path: SettingsPath
     epsilon_cap: float = Field(ge=0.1, le=1000)
     delta: float = Field(ge=1e-12, le=1e-3)
+    reading_seconds: float = Field(default=30.0, ge=0.1, le=86_400)
+    """A job's first answer leaves after this long, so that the server cannot time the reading of the export."""
+
+    @property
+    def files(self) -> list[Path]:
+        """What is read beside `path`."""
+        return []
 
     def for_the_record(self) -> dict[str, Any]:
         """What the audit log keeps of this table when a daemon starts with it."""

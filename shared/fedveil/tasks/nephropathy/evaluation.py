@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-from fedveil.tasks.nephropathy.examples import GROUPS, Examples
+from fedveil.tasks.nephropathy.examples import GROUPS
 from fedveil.tasks.nephropathy.model import by_year, losses, risks
 from fedveil.tasks.nephropathy.reading.charts import Integers, Numbers
 from fedveil.tasks.nephropathy.spec import GROUP_WEIGHT, MAX_CHECK_LOSS, RISK_EDGES, UNITS, NephropathySpec
@@ -48,16 +48,17 @@ class Counts:
         return np.concatenate([self.detection.ravel(), self.progression.ravel(), self.surprise])
 
 
-def count_scores(spec: NephropathySpec, outputs: Tensor, examples: Examples) -> Vector:
-    chances, shares, nothing = risks(outputs), examples.shares, np.zeros(0)
+def count_scores(spec: NephropathySpec, outputs: Tensor, labels: Tensor, shares: Numbers) -> Vector:
+    """Of one visit for each patient. `labels` are the outcomes and then the groups. A blank slot's share is zero."""
+    chances, nothing = risks(outputs), np.zeros(0)
     detection = progression = surprise = nothing
     if spec.detects:
-        label = examples.outcomes[:, 0].numpy()
-        members = [np.ones(len(label), bool), *examples.groups.T]
+        label = labels[:, 0].numpy()
+        members = [np.ones(len(label), bool), *(labels[:, -len(GROUPS) :].numpy() == 1).T]
         bins = _bins(chances[:, 0])
         detection = np.array([[_sums(bins, shares * (own & (label == y))) for y in (0, 1)] for own in members])
     if spec.follows:
-        came, at_risk = (each.double().numpy() for each in by_year(examples.outcomes, spec.years))
+        came, at_risk = (each.double().numpy() for each in by_year(labels, spec.years))
         bins = _bins(chances[:, -1])
         progression = np.array([_sums(bins, shares * at_risk.mean(1)), _sums(bins, shares * came.sum(1))])
         unexpected = (came - at_risk * outputs[:, 1:].sigmoid().numpy()).sum(1)
@@ -65,9 +66,9 @@ def count_scores(spec: NephropathySpec, outputs: Tensor, examples: Examples) -> 
     return Counts(detection, progression, surprise).flat() * Counts.weights(spec).flat()
 
 
-def check_loss(outputs: Tensor, examples: Examples) -> Vector:
-    each = losses(outputs, examples.outcomes.double()).numpy().clip(0, MAX_CHECK_LOSS)
-    scaled: Vector = np.array([examples.shares @ each, len(examples.ids)]) * (UNITS / MAX_CHECK_LOSS)
+def check_loss(outputs: Tensor, labels: Tensor, shares: Numbers) -> Vector:
+    each = losses(outputs, labels.double()).numpy().clip(0, MAX_CHECK_LOSS)
+    scaled: Vector = np.array([shares @ each, shares.sum()]) * (UNITS / MAX_CHECK_LOSS)
     return scaled
 
 

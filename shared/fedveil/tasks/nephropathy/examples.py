@@ -16,6 +16,8 @@ from fedveil.tasks.nephropathy.spec import NephropathySpec
 SEXES = ("female", "male")
 AGE_BANDS = {"age_under_50": 50, "age_50_to_64": 65, "age_65_up": np.inf}
 GROUPS = (*SEXES, *AGE_BANDS)
+# Of each kind. So the time that a job's encoder takes over one patient has a public bound.
+MAX_IMAGES_OF_ONE = 128
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ def examples_of(charts: Charts, spec: NephropathySpec, store: ImageStore) -> Exa
     band = np.searchsorted(list(AGE_BANDS.values()), cases.value("age"), side="right")
     groups = [*(cases.is_level("sex", sex) for sex in SEXES), *(band == number for number in range(len(AGE_BANDS)))]
     return Examples(
-        inputs_of(cases, store),
+        inputs_of(cases, store, MAX_IMAGES_OF_ONE),
         torch.from_numpy(cases.outcomes()).float(),
         np.column_stack(groups),
         [charts.ids[patient] for patient in cases.visits.patient[firsts]],

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fedveil.privacy.dpsgd import Rows
+from fedveil.privacy.table import Rows, take
 from fedveil.tasks.nephropathy.cases import Attached, Cases
 from fedveil.tasks.nephropathy.catalogue import Feature, Modality
 from fedveil.tasks.nephropathy.images.store import ImageStore
@@ -32,13 +32,15 @@ class _Pictures:
     entries: Integers
     """For each visit, its latest images in the store. Zero stands for none."""
     store: ImageStore
+    blank: int
+    """An entry that is read in place of a missing image, so that every visit takes the same work."""
 
     def fetch(self, visits: Integers) -> Block:
         slots = np.zeros((len(visits), self.settings.most, 1 + pixels_of(self.settings)), np.float32)
-        entries = self.entries[visits]
-        for place in zip(*np.nonzero(entries), strict=True):
-            if (pixels := self.store.pixels(int(entries[place]))) is not None:
-                slots[place] = np.append(1, pixels / 64 - 2)
+        entries = take(torch.from_numpy(self.entries), torch.from_numpy(visits)).numpy()
+        for place, entry in np.ndenumerate(entries):
+            if (pixels := self.store.pixels(int(entry) or self.blank)) is not None:
+                slots[place] = np.append(1, pixels / 64 - 2) * (entry != 0)
         flat = slots.reshape(len(visits), slots.shape[1] * slots.shape[2])
         return np.hstack([slots[:, :, 0].max(1, keepdims=True), flat])
 
@@ -50,7 +52,7 @@ class Inputs:
 
     def __getitem__(self, numbers: Tensor) -> Tensor:
         fetched = [torch.from_numpy(each.fetch(numbers.cpu().numpy())).to(self.held.device) for each in self.pictures]
-        return torch.cat([self.held[numbers], *fetched], 1)
+        return torch.cat([take(self.held, numbers.to(self.held.device)), *fetched], 1)
 
     def __len__(self) -> int:
         return len(self.held)
@@ -59,11 +61,12 @@ class Inputs:
         pictures = tuple(replace(each, entries=each.entries[visits]) for each in self.pictures)
         return Inputs(self.held[torch.from_numpy(visits)], pictures)
 
-    def on(self, device: torch.device) -> Rows:
+    def on(self, device: torch.device) -> Tensor | Rows:
         return Inputs(self.held.to(device), self.pictures) if self.pictures else self.held.to(device)
 
 
-def inputs_of(cases: Cases, store: ImageStore) -> Inputs:
+def inputs_of(cases: Cases, store: ImageStore, most_images: int | None = None) -> Inputs:
+    """`most_images` limits each patient's images of one kind."""
     spec, layout = cases.spec, Layout.of(cases.spec)
     held, pictures = np.zeros((len(cases), layout.held_width), np.float32), []
     for name, columns in layout.features.items():
@@ -76,13 +79,15 @@ def inputs_of(cases: Cases, store: ImageStore) -> Inputs:
         attached = cases.images(modality)
         if not settings.is_frozen:
             attached = _latest(attached, settings.most)
+        if most_images:
+            attached = _latest_of_each_patient(cases, modality, attached, most_images)
         entries = _enter(cases, modality, attached, settings, store)
         if settings.is_frozen:
             _fill_features(held[:, layout.blocks[modality]], attached, entries, store)
         else:
             table = np.zeros((len(cases), settings.most), np.int64)
             table[attached.link_visit, ranks_of(attached.link_visit)] = entries[attached.link_item]
-            pictures.append(_Pictures(settings, table, store))
+            pictures.append(_Pictures(settings, table, store, store.blank(settings)))
     return Inputs(torch.from_numpy(held), tuple(pictures))
 
 
@@ -127,15 +132,31 @@ def _enter(cases: Cases, modality: Modality, images: Attached, settings: Images,
     entries, used, ids = np.zeros(len(images.contents), np.int64), np.unique(images.link_item), [*cases.charts.ids, ""]
     if modality in cases.charts.modalities:
         entries[used] = store.enter(settings, [(ids[images.patients[item]], images.contents[item]) for item in used])
-    failed = used[entries[used] == 0]
-    for where, rows in ((PATIENTS, images.in_table[failed]), (modality, ~images.in_table[failed])):
-        cases.charts.findings.count(where, f"{modality} image(s) that cannot be read", images.positions[failed[rows]])
+    _count(cases, modality, images, used[entries[used] == 0], "that cannot be read")
     return entries
 
 
 def _latest(images: Attached, most: int) -> Attached:
     order = np.lexsort((images.link_item, images.link_age, images.link_visit))
-    kept = order[ranks_of(images.link_visit[order]) < most]
+    return _with_links(images, order[ranks_of(images.link_visit[order]) < most])
+
+
+def _latest_of_each_patient(cases: Cases, modality: Modality, images: Attached, most: int) -> Attached:
+    """The others are counted."""
+    days, used = np.full(len(images.contents), -np.inf), np.unique(images.link_item)
+    np.maximum.at(days, images.link_item, np.nan_to_num(cases.index_day)[images.link_visit] - images.link_age)
+    used = used[np.lexsort((-days[used], images.patients[used]))]
+    surplus = used[ranks_of(images.patients[used]) >= most]
+    _count(cases, modality, images, surplus, f"past the limit of {most} for one patient")
+    return _with_links(images, np.flatnonzero(~np.isin(images.link_item, surplus)))
+
+
+def _count(cases: Cases, modality: Modality, images: Attached, items: Integers, why: str) -> None:
+    for where, rows in ((PATIENTS, images.in_table[items]), (modality, ~images.in_table[items])):
+        cases.charts.findings.count(where, f"{modality} image(s) {why}", images.positions[items[rows]])
+
+
+def _with_links(images: Attached, kept: Integers) -> Attached:
     return replace(
         images, link_visit=images.link_visit[kept], link_item=images.link_item[kept], link_age=images.link_age[kept]
     )

@@ -8,8 +8,8 @@ from scipy.special import expit
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
+from fedveil.privacy.batches import FETCHED_AT_ONCE
 from fedveil.privacy.clipping import RowWiseNetwork
-from fedveil.privacy.dpsgd import FETCHED_AT_ONCE
 from fedveil.tasks.nephropathy.encoders import ImageCnn, SeriesTransformer, dense
 from fedveil.tasks.nephropathy.inputs import Inputs
 from fedveil.tasks.nephropathy.layout import RECORDS, SERIES, TEXT, Layout
@@ -113,22 +113,15 @@ def batches_of(inputs: Inputs, model: nn.Module) -> Iterator[Tensor]:
 @torch.no_grad()
 def predict(model: nn.Module, inputs: Inputs) -> Tensor:
     """Finite, whatever the weights."""
-    return _bounded([model(rows) for rows in batches_of(inputs, model)])
+    return bounded(torch.cat([model(rows) for rows in batches_of(inputs, model)]).cpu())
 
 
-@torch.no_grad()
-def predict_apart(model: nn.Module, inputs: Inputs) -> Tensor:
-    """For what leaves the site. Each row goes alone, since in a batch one patient would change how others round."""
-    return _bounded([model(row.clone()) for rows in batches_of(inputs, model) for row in rows.split(1)])
-
-
-def _bounded(outputs: list[Tensor]) -> Tensor:
-    return torch.cat(outputs).cpu().double().nan_to_num().clamp(-50, 50)
+def bounded(outputs: Tensor) -> Tensor:
+    return outputs.double().nan_to_num().clamp(-50, 50)
 
 
 def risks(outputs: Tensor) -> Numbers:
     """The chance of the condition now, and then that of the event by the end of each year."""
-    # Not with PyTorch, which rounds a tensor's last few numbers in another way.
     logits = outputs.double().cpu().numpy()
     by_end_of_year = -np.expm1(-np.logaddexp(0, logits[:, 1:]).cumsum(1))
     return np.hstack([expit(logits[:, :1]), by_end_of_year])

@@ -2,44 +2,60 @@
 
 import numpy as np
 import torch
-from torch import nn
 
-from fedveil.privacy.dpsgd import Table
+from fedveil.privacy.gaussian import upper_bound
 from fedveil.privacy.plan import Plan
-from fedveil.tasks.nephropathy import evaluation
+from fedveil.privacy.table import Table
+from fedveil.tasks import protocol
 from fedveil.tasks.nephropathy.cohort import Part, parts_of
 from fedveil.tasks.nephropathy.examples import Examples
-from fedveil.tasks.nephropathy.model import predict_apart
-from fedveil.tasks.nephropathy.reading.charts import Mask
+from fedveil.tasks.nephropathy.reading.charts import Integers, Mask
 from fedveil.tasks.nephropathy.spec import PATIENT_COUNT, NephropathySpec
-from fedveil.tasks.protocol import AddNoise, Survey, Vector
+from fedveil.tasks.nephropathy.withdrawals import Withdrawals
+from fedveil.tasks.protocol import AddNoise, Survey
+from fedveil.tasks.spec import Source
 
 # The noised count divides the gradient, so it must not come near zero.
 LEAST_RELEASED_SIZE = 10
+# The order of the noised counts.
+_COUNTED = (Part.TRAINING, Part.VALIDATION, Part.TEST)
 
 
 class PatientRecords:
-    def __init__(self, examples: Examples, spec: NephropathySpec) -> None:
-        self._examples, self._spec = examples, spec
+    def __init__(self, examples: Examples, spec: NephropathySpec, withdrawals: Withdrawals | None = None) -> None:
+        self._examples, self._withdrawals = examples, withdrawals
         self._parts = parts_of(examples.ids, spec.split_seed)
         self._scored = Part.TEST if spec.evaluate_on == "test" else Part.VALIDATION
+        self._tables: list[tuple[Table, Integers]] = []
+        """Each with the unit that every patient is in it, or -1."""
 
     def survey(self, plan: Plan, add_noise: AddNoise) -> Survey:
-        return {PATIENT_COUNT: add_noise(PATIENT_COUNT, np.array([self._trains(plan).sum()], float))}
+        counts = [self._members(part, plan).sum() for part in _COUNTED]
+        return {PATIENT_COUNT: add_noise(PATIENT_COUNT, np.array(counts, float))}
 
-    def training_table(self, plan: Plan, survey: Survey, device: torch.device) -> Table:
-        examples = self._examples.of_patients(self._trains(plan))
-        size = max(int(survey[PATIENT_COUNT][0]), LEAST_RELEASED_SIZE)
-        visits_of = torch.from_numpy(examples.visits_of)
-        return Table(examples.inputs.on(device), examples.outcomes.to(device), size, visits_of)
+    def table(self, part: protocol.Part, plan: Plan, survey: Survey, device: torch.device) -> Table:
+        own = {"training": Part.TRAINING, "validation": Part.VALIDATION, "evaluation": self._scored}[part]
+        members = self._members(own, plan)
+        examples = self._examples.of_patients(members)
+        # A ledger of format 1 may hold the training count alone. It bounds the smaller parts too.
+        count = np.resize(survey[PATIENT_COUNT], len(_COUNTED))[_COUNTED.index(own)]
+        table = Table(
+            examples.inputs.on(device),
+            torch.cat([examples.outcomes, torch.from_numpy(examples.groups)], 1).to(device),
+            max(int(count), LEAST_RELEASED_SIZE),
+            examples.visits_of,
+            upper_bound(count, plan.survey_release(PATIENT_COUNT)),
+        )
+        if self._withdrawals:
+            self._tables.append((table, np.where(members, members.cumsum() - 1, -1)))
+        return table
 
-    def scores(self, plan: Plan, survey: Survey, model: nn.Module, summary: Vector) -> Vector:
-        examples = self.scored()
-        return evaluation.count_scores(self._spec, predict_apart(model, examples.inputs), examples)
-
-    def validation_loss(self, plan: Plan, survey: Survey, model: nn.Module) -> Vector:
-        examples = self._examples.of_patients(self._parts == Part.VALIDATION)
-        return evaluation.check_loss(predict_apart(model, examples.inputs), examples)
+    def follow_opt_outs(self, source: Source) -> int | None:
+        if self._withdrawals is None or (leaving := self._withdrawals.new_in(source)) is None:
+            return None
+        for table, units in self._tables:
+            table.withdraw(units[leaving][units[leaving] >= 0])
+        return self._withdrawals.count
 
     def scored(self) -> Examples:
         return self._examples.of_patients(self._parts == self._scored)
@@ -48,6 +64,8 @@ class PatientRecords:
         """Never the test patients, not even while the validation part is scored."""
         return self._examples.of_patients(self._parts > self._scored)
 
-    def _trains(self, plan: Plan) -> Mask:
-        """The validation part trains too, unless something needs it."""
-        return self._parts > (Part.VALIDATION if plan.validation else self._scored)
+    def _members(self, part: Part, plan: Plan) -> Mask:
+        """The validation part trains too, unless something needs it. A part that the job does not use is empty."""
+        held_out = [self._scored, *([Part.VALIDATION] if plan.validation else [])]
+        members: Mask = self._parts > max(held_out) if part == Part.TRAINING else self._parts == part
+        return members & (part in (Part.TRAINING, *held_out))

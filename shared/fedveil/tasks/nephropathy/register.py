@@ -8,7 +8,7 @@ import hashlib
 import hmac
 import secrets
 import sqlite3
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 2
 FILE = "first-seen.sqlite"
+JOB_FILE = "job-patients.txt"
+"""Its first line has the format's version and the job. Each other line has one patient's HMAC."""
 _KEY_BYTES = 32
 _SCHEMA = """
 CREATE TABLE patients (digest BLOB PRIMARY KEY, day INTEGER NOT NULL) WITHOUT ROWID;
@@ -56,6 +58,19 @@ class Register:
         rows = [(self._digest(each), day) for each, day in days.items()]
         with _opened(self._path) as database, database:
             database.executemany("INSERT OR IGNORE INTO patients VALUES (?, ?)", rows)
+
+    def are_in_job(self, job_id: str, ids: Sequence[str]) -> list[bool]:
+        """A job keeps the patients whom it first found, also if the export has grown when a restart reads it again."""
+        path, digests = self._path.with_name(JOB_FILE), [self._digest(each).hex() for each in ids]
+        # Under another key no digest would match.
+        heading = f"1 {job_id} {_keyed(self._key, _CHECKED).hex()}"
+        try:
+            first, *kept = path.read_text(errors="replace").split("\n") if path.exists() else [""]
+            if first != heading:
+                write_atomically(path, "\n".join([heading, *(kept := sorted(digests))]).encode(), mode=0o600)
+        except OSError as error:
+            raise FedveilError(f"Cannot use {path}: {error.strerror}.") from None
+        return list(map(set(kept).__contains__, digests))
 
     def _digest(self, patient: str) -> bytes:
         return _keyed(self._key, hashlib.sha256(patient.encode()).digest())

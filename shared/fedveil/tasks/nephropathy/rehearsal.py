@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from fedveil import config
 from fedveil.errors import FedveilError
 from fedveil.job import Job
+from fedveil.learning.device import choose_device
 from fedveil.model_file import ModelFile
 from fedveil.privacy.plan import Plan
 from fedveil.tasks.nephropathy.cohort import in_cohorts
@@ -52,7 +53,7 @@ class PatientRehearsal:
             raise FedveilError(f"{split.data} has no patient that the job can use.{causes}{_lacking_outcome(charts)}")
         self._charts = _divide(charts, split)
         self.sites = list(self._charts)
-        store = ImageStore(None, layout.encoders, torch.device("cuda" if torch.cuda.is_available() else "cpu"))
+        store = ImageStore(None, layout.encoders, choose_device("auto"))
         self._examples = {site: examples_of(own, spec, store) for site, own in self._charts.items()}
         self._split_by(spec)
         self.notes = self._notes_on(charts)

@@ -59,9 +59,10 @@ class ClinicalFormat(TableFormat):
         return [*attached, *filter(None, (self.records, self.opt_out))]
 
 
-class NephropathySource(Source, ClinicalFormat):
+class NephropathySource(ClinicalFormat, Source):
     calendar_keys = ("cohort",)
     detected_keys = ("date_order",)
+    live_keys = ("opt_out",)
 
     catalogue: str = catalogues.DEFAULT_CATALOGUE
     cohort: CohortName | None = None

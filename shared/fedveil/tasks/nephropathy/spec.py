@@ -176,15 +176,18 @@ class NephropathySpec(TaskSpec):
         return "progression" in self.outputs
 
     def exposure(self) -> Exposure:
-        # A patient's visits have shares that add up to 1, in each of three histograms for detection, and in two
-        # histograms and one sum for progression.
+        # One visit of each patient counts: in each of three histograms for detection, and in two histograms and one
+        # sum for progression.
         squared = self.detects * (1 + 2 * GROUP_WEIGHT**2) + self.follows * 3
         return Exposure(
             unit="patient",
             unit_meaning="All that this site holds under one patient id: every visit, value, note and image. A person "
             "with two ids counts as two patients, and one who is also at another site is protected there separately.",
             rows_changed=None,
-            survey=(Statistic(PATIENT_COUNT, 1, self.count_share, "How many patients the site trains on"),),
+            # A patient is in one of the counts at most.
+            survey=(
+                Statistic(PATIENT_COUNT, 1, self.count_share, "How many patients the site trains on and holds out"),
+            ),
             evaluation=Statistic(
                 "evaluation",
                 UNITS * math.sqrt(squared),

@@ -3,26 +3,27 @@
 import logging
 import math
 
-import torch
+import numpy as np
 from torch import Tensor, nn
 
 from fedveil.errors import FedveilError
 from fedveil.model_file import Estimate
-from fedveil.privacy.clipping import NUMBERS_AT_ONCE, Clipper
-from fedveil.privacy.dpsgd import FETCHED_AT_ONCE
+from fedveil.privacy.batches import FETCHED_AT_ONCE
+from fedveil.privacy.clipping import NUMBERS_AT_ONCE
 from fedveil.privacy.plan import Plan
 from fedveil.tasks.nephropathy import estimates
 from fedveil.tasks.nephropathy.cohort import in_cohorts
-from fedveil.tasks.nephropathy.evaluation import Counts
-from fedveil.tasks.nephropathy.examples import examples_of, with_outcome
+from fedveil.tasks.nephropathy.evaluation import Counts, check_loss, count_scores
+from fedveil.tasks.nephropathy.examples import MAX_IMAGES_OF_ONE, examples_of, with_outcome
 from fedveil.tasks.nephropathy.images.store import ImageStore
 from fedveil.tasks.nephropathy.layout import Layout
-from fedveil.tasks.nephropathy.model import ROWS_AT_ONCE, FusedNetwork, losses
+from fedveil.tasks.nephropathy.model import ROWS_AT_ONCE, FusedNetwork, bounded, losses
 from fedveil.tasks.nephropathy.reading.hospital import read_site
 from fedveil.tasks.nephropathy.records import PatientRecords
 from fedveil.tasks.nephropathy.register import Register
 from fedveil.tasks.nephropathy.source import NephropathySource
 from fedveil.tasks.nephropathy.spec import PATIENT_COUNT, NephropathySpec
+from fedveil.tasks.nephropathy.withdrawals import Withdrawals
 from fedveil.tasks.protocol import Rehearsal, Split, Survey, Vector, Workplace
 from fedveil.tasks.spec import Source
 
@@ -39,6 +40,8 @@ class NephropathyTask:
     def __init__(self, spec: NephropathySpec) -> None:
         self._spec = spec
         self.scores_size = len(Counts.weights(spec).flat())
+        self._store: ImageStore | None = None
+        """With its encoders loaded, from `warm_up` until `read`."""
 
     def build_model(self) -> nn.Module:
         return FusedNetwork(self._spec)
@@ -61,24 +64,40 @@ class NephropathyTask:
     def losses(self, outputs: Tensor, labels: Tensor) -> Tensor:
         return losses(outputs, labels)
 
+    def scores(self, outputs: Tensor, labels: Tensor, is_filled: Tensor, summary: Vector) -> Vector:
+        return count_scores(self._spec, bounded(outputs), labels, is_filled.double().numpy())
+
+    def validation_loss(self, outputs: Tensor, labels: Tensor, is_filled: Tensor) -> Vector:
+        return check_loss(bounded(outputs), labels, is_filled.double().numpy())
+
+    def warm_up(self, source: Source, workplace: Workplace) -> float:
+        assert isinstance(source, NephropathySource)
+        self._store = store = ImageStore(workplace.folder, source.encoders, workplace.device)
+        return MAX_IMAGES_OF_ONE * sum(map(store.seconds_for_one, self._spec.images.values()))
+
     def read(self, source: Source, workplace: Workplace) -> PatientRecords:
         if not isinstance(source, NephropathySource):
             raise TypeError("the nephropathy task reads only nephropathy data sets")
-        self._try_network(workplace.device)
         source.clean_up(workplace.folder)
         charts = read_site(source, examines=False)
-        charts = charts.select(in_cohorts(charts, self._spec, source.cohort, Register(workplace)))
+        register = Register(workplace)
+        charts = charts.select(in_cohorts(charts, self._spec, source.cohort, register))
         charts = charts.select(with_outcome(charts, self._spec))
-        examples = examples_of(charts, self._spec, ImageStore(workplace.folder, source.encoders, workplace.device))
+        store, self._store = self._store or ImageStore(workplace.folder, source.encoders, workplace.device), None
+        examples = examples_of(charts, self._spec, store)
+        if not all(are_in_job := register.are_in_job(workplace.job_id, examples.ids)):
+            examples = examples.of_patients(np.array(are_in_job))
         # Only the site's own log hears of this. To refuse a job for want of patients would tell the server.
         level = logging.INFO if len(examples) else logging.WARNING
         log.log(level, "The job reads %d visits of %d patients", len(examples), len(examples.ids))
         for warning in charts.findings.warnings():
             log.warning("%s", warning)
-        return PatientRecords(examples, self._spec)
+        return PatientRecords(
+            examples, self._spec, Withdrawals(examples.ids, charts.findings.opted_out, workplace.folder)
+        )
 
     def summary(self, survey: Survey) -> Vector:
-        return survey[PATIENT_COUNT]
+        return survey[PATIENT_COUNT][:1]
 
     def check_summary(self, plan: Plan, total: Vector, sites: int) -> None:
         if total[0] <= 2 * plan.survey_release(PATIENT_COUNT).sigma * math.sqrt(sites):
@@ -94,12 +113,3 @@ class NephropathyTask:
         from fedveil.tasks.nephropathy.rehearsal import PatientRehearsal
 
         return PatientRehearsal(self._spec, split)
-
-    def _try_network(self, device: torch.device) -> None:
-        """A network that fails on some sizes of batch must fail now. Later, that would tell the server a count."""
-        model = FusedNetwork(self._spec).to(device)
-        clipper = Clipper(model, losses)
-        for count in range(3):
-            rows = torch.zeros(count, model.layout.width, device=device)
-            clipper.sum(rows, rows.new_zeros(count, 3), clip=1)
-            model(rows)

@@ -8,6 +8,7 @@ from fedveil.tasks.taxi.exposure import CHECK_UNITS
 from fedveil.tasks.taxi.grid import Integers
 from fedveil.tasks.taxi.levels import balanced_choice
 from fedveil.tasks.taxi.spec import LEVELS
+from fedveil.tasks.taxi.trips import Mask
 
 # For each level its hits, then for each its misses, then the count of correct rows and the summed loss.
 SCORES_SIZE = 2 * len(LEVELS) + 2
@@ -16,22 +17,23 @@ _MAX_CHECK_LOSS = 5.0
 _INTERVAL_DRAWS = 20_000
 
 
-def count_scores(probabilities: Vector, levels: Integers, prior: Vector) -> Vector:
+def count_scores(probabilities: Vector, levels: Integers, is_filled: Mask, prior: Vector) -> Vector:
     missed = balanced_choice(probabilities, prior) != levels
-    outcomes = np.bincount(levels + len(LEVELS) * missed, minlength=2 * len(LEVELS))
-    correct = np.count_nonzero(probabilities.argmax(1) == levels)
-    return np.array([*outcomes, correct, _summed_loss(probabilities, levels, MAX_ROW_LOSS) / MAX_ROW_LOSS])
+    outcomes = np.bincount(levels + len(LEVELS) * missed, is_filled, minlength=2 * len(LEVELS))
+    correct = np.count_nonzero(is_filled & (probabilities.argmax(1) == levels))
+    return np.array([*outcomes, correct, _summed_loss(probabilities, levels, is_filled, MAX_ROW_LOSS) / MAX_ROW_LOSS])
 
 
-def check_loss(probabilities: Vector, levels: Integers) -> Vector:
+def check_loss(probabilities: Vector, levels: Integers, is_filled: Mask) -> Vector:
     """The number of rows follows from the noised profile, so a trip moves the loss alone."""
-    loss_and_rows = np.array([_summed_loss(probabilities, levels, _MAX_CHECK_LOSS), len(levels)])
+    loss_and_rows = np.array([_summed_loss(probabilities, levels, is_filled, _MAX_CHECK_LOSS), is_filled.sum()])
     scaled: Vector = loss_and_rows * CHECK_UNITS / _MAX_CHECK_LOSS
     return scaled
 
 
-def _summed_loss(probabilities: Vector, levels: Integers, most: float) -> float:
-    return float(-np.log(np.clip(probabilities[np.arange(len(levels)), levels], np.exp(-most), 1)).sum())
+def _summed_loss(probabilities: Vector, levels: Integers, is_filled: Mask, most: float) -> float:
+    losses = -np.log(np.clip(probabilities[np.arange(len(levels)), levels], np.exp(-most), 1))
+    return float((losses * is_filled).sum())
 
 
 def estimate(total: Vector, sigma: float) -> dict[str, Estimate]:

@@ -34,8 +34,11 @@ def losses(outputs: Tensor, labels: Tensor) -> Tensor:
 
 @torch.no_grad()
 def predict(model: nn.Module, rows: Rows) -> Vector:
-    """Each row's level probabilities. They are finite and above zero, even where the model's outputs overflow."""
     device = next(model.parameters()).device
     outputs = torch.cat([model(part.to(device)).cpu() for part in torch.from_numpy(rows.features).split(ROWS_AT_ONCE)])
-    logits = outputs.nan_to_num().double() + torch.from_numpy(rows.first_guess)
-    return logits.softmax(1).clamp(min=_LEAST_PROBABILITY).numpy()
+    return probabilities_of(outputs, torch.from_numpy(rows.first_guess))
+
+
+def probabilities_of(outputs: Tensor, first_guess: Tensor) -> Vector:
+    """Each row's level probabilities. They are finite and above zero, even where the outputs overflow."""
+    return (outputs.nan_to_num().double() + first_guess).softmax(1).clamp(min=_LEAST_PROBABILITY).numpy()

@@ -130,7 +130,7 @@ class TaxiRehearsal:
 
     def score_as_released(self, model: nn.Module, plan: Plan, surveys: Mapping[str, Survey]) -> dict[str, Any]:
         prior = level_prior(np.sum([survey[LEVEL_COUNTS] for survey in surveys.values()], axis=0))
-        tables = (self.records(site).table(plan, surveys[site], self._grid.evaluation) for site in self.sites)
+        tables = (self.records(site).rows(plan, surveys[site], self._grid.evaluation) for site in self.sites)
         tally = sum((Tally.of(levels, predict(model, rows), prior) for rows, levels in tables), Tally())
         return {"active_cell_metrics": tally.metrics()}
 

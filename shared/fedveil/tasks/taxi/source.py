@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import date, datetime, timedelta
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, NaiveDatetime, field_validator, model_validator
@@ -98,6 +99,10 @@ class TaxiSource(Source, TripFormat, Coverage):
     def pins(cls, recorded: Mapping[str, Any]) -> dict[str, Any]:
         columns = {f"columns.{role}": recorded.get("columns", {}).get(role) for role in _PINNED_ROLES}
         return super().pins(recorded) | {key: recorded.get(key) for key in _PINNED_KEYS} | columns
+
+    @property
+    def files(self) -> list[Path]:
+        return [*filter(None, (self.zones, self.traces))]
 
     def reach_of(self, spec: TaskSpec) -> Reach:
         # A job in another zone draws its days elsewhere. Two such jobs could otherwise both read one trip,

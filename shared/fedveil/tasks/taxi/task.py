@@ -13,8 +13,9 @@ from fedveil.tasks.spec import Source
 from fedveil.tasks.taxi import evaluation
 from fedveil.tasks.taxi.exposure import LEVEL_COUNTS
 from fedveil.tasks.taxi.features import feature_count
-from fedveil.tasks.taxi.grid import Grid
-from fedveil.tasks.taxi.model import ROWS_AT_ONCE, build_network, losses
+from fedveil.tasks.taxi.grid import Grid, Integers
+from fedveil.tasks.taxi.levels import level_prior
+from fedveil.tasks.taxi.model import ROWS_AT_ONCE, build_network, losses, probabilities_of
 from fedveil.tasks.taxi.reading.export import describe_dropped, read_trips
 from fedveil.tasks.taxi.records import TaxiRecords
 from fedveil.tasks.taxi.source import TaxiSource
@@ -45,6 +46,15 @@ class TaxiTask:
 
     def losses(self, outputs: Tensor, labels: Tensor) -> Tensor:
         return losses(outputs, labels)
+
+    def scores(self, outputs: Tensor, labels: Tensor, is_filled: Tensor, summary: Vector) -> Vector:
+        return evaluation.count_scores(*_forecasts(outputs, labels), is_filled.numpy(), level_prior(summary))
+
+    def validation_loss(self, outputs: Tensor, labels: Tensor, is_filled: Tensor) -> Vector:
+        return evaluation.check_loss(*_forecasts(outputs, labels), is_filled.numpy())
+
+    def warm_up(self, source: Source, workplace: Workplace) -> float:
+        return 0
 
     def read(self, source: Source, workplace: Workplace) -> TaxiRecords:
         if not isinstance(source, TaxiSource):
@@ -81,3 +91,8 @@ class TaxiTask:
         from fedveil.tasks.taxi.rehearsal import TaxiRehearsal
 
         return TaxiRehearsal(self._grid, split)
+
+
+def _forecasts(outputs: Tensor, labels: Tensor) -> tuple[Vector, Integers]:
+    """Each row's level probabilities, and its true level."""
+    return probabilities_of(outputs, labels[:, 1:]), labels[:, 0].long().numpy()

@@ -12,7 +12,8 @@ from fedveil.storage import create_database, open_database
 
 FORMAT_VERSION = 1
 FILE = "images.sqlite"
-# Two modalities, for a job and for the model that serves. Joining a job is free, so it must not fill the disk.
+NOBODY = ""
+# Two modalities, for a job and for the model that serves. A series of jobs must not fill the disk.
 MOST_RECIPES = 4
 
 # With AUTOINCREMENT, a number that a running job holds never comes to mean another patient's image.
@@ -66,7 +67,9 @@ class Cache:
         return bytes(rows[0][0]) if rows else None
 
     def patients(self) -> list[str]:
-        return [patient for (patient,) in self._run("SELECT DISTINCT patient FROM images", [()])]
+        return [
+            patient for (patient,) in self._run("SELECT DISTINCT patient FROM images WHERE patient != ?", [(NOBODY,)])
+        ]
 
     def forget(self, patients: Container[str]) -> None:
         self._run("DELETE FROM images WHERE patient = ?", [(each,) for each in self.patients() if each in patients])

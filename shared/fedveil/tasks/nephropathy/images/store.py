@@ -11,7 +11,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from fedveil.tasks.nephropathy.images.cache import Cache, Key
+from fedveil.privacy.timing import seconds_of_work
+from fedveil.tasks.nephropathy.images.cache import NOBODY, Cache, Key
 from fedveil.tasks.nephropathy.images.decoding import Pixels, decode, read_file
 from fedveil.tasks.nephropathy.images.pretrained import FrozenEncoder
 from fedveil.tasks.nephropathy.spec import Images
@@ -32,7 +33,7 @@ class ImageStore:
         """Takes each patient's id with a path, and gives a number, or zero for a file that cannot be read."""
         # Also for no files, so that whether this fails does not depend on any patient.
         cache, encoder = self._cache(), self._encoder(settings)
-        recipe = f"{settings.encoder}/{settings.sha256}/{settings.size}"
+        recipe = _recipe(settings)
         cache.begin(recipe)
         numbers: list[int] = []
         shown = time.monotonic()
@@ -52,6 +53,17 @@ class ImageStore:
                 log.info("Read %d of %d images", len(numbers), len(files))
         return numbers
 
+    def blank(self, settings: Images) -> int:
+        """The number of a black image that is nobody's."""
+        key = NOBODY, _recipe(settings), b""
+        self._cache().add([(key, _black(settings).tobytes())])
+        return self._cache().find(key)
+
+    def seconds_for_one(self, settings: Images) -> float:
+        """How long this machine takes to encode an image. It is measured on a black one."""
+        encoder = self._encoder(settings)
+        return seconds_of_work(lambda: encoder.encode([_black(settings)])) if encoder else 0
+
     def pixels(self, number: int) -> Pixels | None:
         """None once the patient has opted out."""
         content = self._cache().read(number)
@@ -70,3 +82,11 @@ class ImageStore:
         if settings.is_frozen and name not in self._encoders:
             self._encoders[name] = FrozenEncoder(settings, self._encoders_folder, self._device)
         return self._encoders.get(name)
+
+
+def _recipe(settings: Images) -> str:
+    return f"{settings.encoder}/{settings.sha256}/{settings.size}"
+
+
+def _black(settings: Images) -> Pixels:
+    return np.zeros((3, settings.size, settings.size), np.uint8)

@@ -1,0 +1,127 @@
+"""A server that runs jobs at one real hospital site, helped by every other member, so that no mask hides anything."""
+
+import secrets
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import nn
+
+from fedveil import config
+from fedveil.errors import FedveilError
+from fedveil.identity.credentials import Credentials
+from fedveil.job import Job
+from fedveil.learning.weights import get_weights
+from fedveil.secagg import fixed_point
+from fedveil.secagg.aggregator import Aggregator
+from fedveil.secagg.participant import Participant
+from fedveil.tasks import registry
+from fedveil.wire import PROTOCOL_VERSION, refusals
+from fedveil.wire.codec import GlobalModel, decode_cohort, encode_model
+from fedveil.wire.site_pb2 import TRAINING, Adverts, BytesBySite, Finish, Join, Open, Reply, Request, Survivors
+from fedveil_cli.provision import SITE_SETTINGS, NewSite, provision
+from fedveil_client.handler import SiteHandler
+from fedveil_client.metrics import SiteMetrics
+from fedveil_client.settings import SiteSettings
+from fedveil_server.membership import Membership
+
+EPSILON = 1.0
+DELTA = 1e-8
+
+_TASK, _COHORT = "nephropathy", "2020"
+_MEMBERS = ("hospital", "partner-1", "partner-2")
+_HOSPITAL = 0
+_READING_SECONDS = 0.4
+
+
+@dataclass(frozen=True)
+class Seen:
+    seconds: float
+    """From the job's offer until the hospital's masked vector."""
+    update: NDArray[np.float64]
+    size: int
+    """The hospital's noised number of patients."""
+
+
+def one_round(task: Mapping[str, Any], training: Mapping[str, Any]) -> Job:
+    """A job that puts nearly the whole of its epsilon into one round, with every patient in each batch."""
+    table = {"kind": _TASK, "cohorts": [_COHORT], "count_share": 0.05, "evaluation_share": 0.001, **task}
+    job = {
+        "name": "audit",
+        "privacy": {"epsilon": EPSILON, "delta": DELTA},
+        "training": {"rounds": 1, "retries": 0, "steps_per_round": 1, "sample_rate": 1.0, **training},
+        "task": registry.TASKS[_TASK].spec.with_files(table, Path()),
+    }
+    return config.check(Job, job, "The audit's job")
+
+
+def zeroed_network(job: Job) -> nn.Module:
+    network = job.task.build().build_model().requires_grad_(False)
+    for parameter in network.parameters():
+        parameter.zero_()
+    return network
+
+
+class DishonestServer:
+    def __init__(self, folder: Path) -> None:
+        """Makes a federation in the empty folder. The hospital's cap has room for hundreds of jobs."""
+        dataset = {"task": _TASK, "path": "patients.csv", "cohort": _COHORT, "epsilon_cap": 1000.0, "delta": DELTA}
+        sites = {name: NewSite(folder / name, dataset, reading_seconds=_READING_SECONDS) for name in _MEMBERS}
+        # Nothing listens at the address: requests go straight to the handler.
+        provision(folder, sites, "localhost:1", None)
+        credentials = [Credentials.load(folder / name / "credentials", datetime.now(UTC)) for name in _MEMBERS]
+        settings = config.load(SiteSettings, folder / _MEMBERS[_HOSPITAL] / SITE_SETTINGS)
+        self._export = settings.datasets[_TASK].path
+        self._partner_keys = {site: own.key for site, own in enumerate(credentials) if site != _HOSPITAL}
+        self._members = Membership(folder / "server/credentials").current()
+        self._handler = SiteHandler(settings, credentials[_HOSPITAL], torch.device("cpu"), SiteMetrics())
+
+    def watch(self, job: Job, network: nn.Module, patients: Sequence[str]) -> Seen:
+        """Runs a new job's round from these weights, while the hospital's export holds these lines."""
+        self._export.write_text("\n".join(patients))
+        job_id, weights = secrets.token_hex(8), get_weights(network)
+        opening = Open(
+            job_id=job_id,
+            purpose=TRAINING,
+            round=1,
+            attempt=1,
+            cohort=_MEMBERS,
+            threshold=len(_MEMBERS),
+            roster=self._members.signed,
+            model=encode_model(GlobalModel(weights, np.zeros(1))),
+        )
+        cohort = decode_cohort(opening, job.to_json(), self._members.roster, len(weights) + 1)
+        partners = {site: Participant(cohort, site, key) for site, key in self._partner_keys.items()}
+        server, start = Aggregator(cohort), time.perf_counter()
+
+        self._ask(join=Join(job_id=job_id, job_json=job.to_json()))
+        own = {_HOSPITAL: self._ask(open=opening).advert}
+        adverts = server.collect_adverts(own | {site: each.advert for site, each in partners.items()})
+        sealed = {_HOSPITAL: dict(self._ask(share=Adverts(by_site=adverts)).sealed_shares.by_site)}
+        inboxes = server.route_shares(sealed | {site: each.share(adverts) for site, each in partners.items()})
+        server.add_masked(_HOSPITAL, self._ask(mask=BytesBySite(by_site=inboxes[_HOSPITAL])).masked_vector)
+        seconds = time.perf_counter() - start
+
+        for site, each in partners.items():
+            each.accept_shares(inboxes[site])
+            server.add_masked(site, each.mask(np.zeros(cohort.vector_length, np.uint64)))
+        survivors = server.name_survivors()
+        signed = {_HOSPITAL: self._ask(confirm=Survivors(sites=survivors)).survivors_signature}
+        signed = server.collect_signatures(signed | {site: each.confirm(survivors) for site, each in partners.items()})
+        shares = {_HOSPITAL: dict(self._ask(unmask=BytesBySite(by_site=signed)).revealed_shares.by_site)}
+        total = server.unmask(shares | {site: each.unmask(signed) for site, each in partners.items()})
+        self._ask(finish=Finish(job_id=job_id))
+        return Seen(seconds, fixed_point.decode_weighted_mean(total, 1), int(fixed_point.decode(total)[-1]))
+
+    def _ask(self, **body: Any) -> Reply:
+        request = Request(protocol_version=PROTOCOL_VERSION, **body)
+        reply = Reply.FromString(self._handler.handle(request.SerializeToString()))
+        if reply.refusal:
+            raise FedveilError(f"The audit's site refused a request: {refusals.describe(reply.refusal)}.")
+        return reply

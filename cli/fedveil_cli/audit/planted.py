@@ -1,0 +1,61 @@
+"""Faults that the audit puts into its own process, to show that its attacks would find them."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from unittest.mock import patch
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from fedveil.privacy import dpsgd, timing
+from fedveil.privacy.accounting import TrainingRound
+from fedveil.privacy.batches import Batches
+from fedveil.privacy.randomness import Randomness
+from fedveil.privacy.table import BLANK, Integers, Table
+
+
+def noise_in_float32() -> AbstractContextManager[object]:
+    """The noise is added in float32, and the result is not rounded to a grid."""
+
+    def noised_mean(total: Tensor, normal: Tensor, table: Table, plan: TrainingRound) -> Tensor:
+        noise = (normal * plan.noise_multiplier * plan.clip).float()
+        return (total.float() + noise) / (plan.sample_rate * table.released_size)
+
+    return patch.object(dpsgd, "noised_mean", noised_mean)
+
+
+@contextmanager
+def every_visit_and_no_schedule() -> Iterator[None]:
+    """A step takes as many passes as all the visits need, and a reply leaves as soon as it is ready."""
+
+    def draw(batches: Batches, _: Randomness) -> Integers:
+        rows = np.arange(np.asarray(batches.table.rows_per_unit).sum())
+        return np.append(rows, [BLANK] * (batches.slots - len(rows) % batches.slots)).reshape(-1, batches.slots)
+
+    with patch.object(Batches, "draw", draw), no_waiting():
+        yield
+
+
+def slots_in_order() -> AbstractContextManager[object]:
+    """The sampled units fill a batch from its start, and are not scattered."""
+    return patch.object(Randomness, "permutation", lambda _, count: np.arange(count))
+
+
+def no_waiting() -> AbstractContextManager[object]:
+    """Replies are not held back. An attack that does not look at the clock is only quicker for it."""
+    return patch.object(timing, "sleep", lambda _: None)
+
+
+def uneven_processor() -> AbstractContextManager[object]:
+    """A linear layer rounds every second row of a batch up by two last places.
+
+    Real processors round by place too, but each in its own pattern, and some not at all. With this one the attack is
+    the same on every machine. It is no fault of the site's, so the protected code meets it too.
+    """
+    exact = nn.Linear.forward
+
+    def forward(layer: nn.Linear, rows: Tensor) -> Tensor:
+        return exact(layer, rows) * (1 + torch.arange(len(rows))[:, None] % 2 * 2.0**-22)
+
+    return patch.object(nn.Linear, "forward", forward)

@@ -1,0 +1,86 @@
+"""Floating-point rules under which one unit moves a sum by the clip at most, and no value takes longer."""
+
+import math
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache, reduce
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+ROWS_IN_A_BLOCK = 128
+"""The most rows that are added in float32. Sums of blocks are added in float64."""
+
+ROUNDING_MARGIN = 2.0**-8
+"""The share of the clip that is kept back for rounding errors.
+
+In any order, a float32 sum of n rows within the clip errs by at most n * n * 2^-24 clips. That is 2^-10 for a block,
+and a unit changes its own block's error from one such value to another. Errors in the norms and in float64 fit in the
+other half.
+"""
+
+# A float32 norm of more numbers could fall short by more than 2^-13 of itself.
+_WIDEST_FLOAT32_NORM = 2**12
+_MOST_PRODUCTS_AT_ONCE = 2**21
+
+
+@contextmanager
+def private_arithmetic() -> Iterator[None]:
+    """Use this for all that computes on records with weights that the server chose.
+
+    It treats denormal numbers as zero, because a processor takes many times as long over them.
+    """
+    _ask_for_exact_kernels()
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
+
+
+def start_threads(count: int) -> None:
+    """Call this before any other work. A thread keeps the rule for denormals under which it was started."""
+    torch.set_num_threads(count)
+    with private_arithmetic():
+        torch.ones(count * 2**16).neg_()
+
+
+def sum_of_rows(rows: Tensor) -> Tensor:
+    """In float64."""
+    return _in_blocks(rows).sum(1).sum(0, dtype=torch.float64)
+
+
+def sum_of_outer_products(left: Tensor, right: Tensor) -> Tensor:
+    """left.T @ right, flat and in float64."""
+    step = max(_MOST_PRODUCTS_AT_ONCE // (left.shape[1] * right.shape[1]), 1)
+    pairs = zip(_in_blocks(left).split(step), _in_blocks(right).split(step), strict=True)
+    total: Tensor = reduce(Tensor.add_, ((some.mT @ others).sum(0, dtype=torch.float64) for some, others in pairs))
+    return total.flatten()
+
+
+def squared_norms(rows: Tensor) -> Tensor:
+    """Of each row of a matrix, in its own type."""
+    kind = torch.float64 if rows.shape[1] > _WIDEST_FLOAT32_NORM else None
+    norms: Tensor = torch.linalg.vector_norm(rows, dim=1, dtype=kind).to(rows.dtype)
+    return norms.mul_(norms)
+
+
+def _in_blocks(rows: Tensor) -> Tensor:
+    blocks = max(math.ceil(len(rows) / ROWS_IN_A_BLOCK), 1)
+    if lacking := -len(rows) % blocks:
+        rows = functional.pad(rows, (0, 0, 0, lacking))
+    return rows.reshape(blocks, len(rows) // blocks, rows.shape[1])
+
+
+@cache
+def _ask_for_exact_kernels() -> None:
+    """For the whole process. TF32 keeps only 10 bits of each factor, which is enough to pass the clip."""
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cudnn.benchmark, torch.backends.cudnn.deterministic = False, True
+    # cuBLAS is deterministic only with a workspace of fixed size.
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    # This is `use_deterministic_algorithms` without its seconds of imports.
+    torch.set_deterministic_debug_mode("error")
+    torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
