@@ -1,5 +1,6 @@
 """The audit must be able to fail."""
 
+import itertools
 import json
 import math
 
@@ -10,7 +11,7 @@ from scipy.special import expit, logit
 from fedveil.errors import FedveilError
 from fedveil.privacy.clipping import Clipper
 from fedveil.privacy.randomness import Randomness
-from fedveil_cli.audit import canaries, run
+from fedveil_cli.audit import canaries, run, side_channels
 from fedveil_cli.audit.findings import TRUE_POSITIVES_ALLOWED
 from support.commands import fedveil
 
@@ -28,6 +29,16 @@ def do_not_clip(patch):
 def test_the_canaries_pass_the_real_trainer():
     bounds = canaries.audit_unit("trip", 0, Randomness.insecure_from_seed(0))
     assert 0 < bounds["protected"].epsilon < 3 < bounds["unprotected"].epsilon
+
+
+# The attack on time reads the real clock, so only the whole audit plays it. tests/site/test_schedule.py counts work.
+@pytest.mark.parametrize("name", ["low-bits", "placement"])
+def test_a_side_channel_is_closed_and_its_attack_finds_the_planted_fault(monkeypatch, name):
+    seeds = itertools.count()
+    monkeypatch.setattr(Randomness, "secure", lambda: Randomness.insecure_from_seed(next(seeds)))
+    monkeypatch.setattr(side_channels, "_TRIALS", 12)
+    found = side_channels.audit_side_channel(name, 0)
+    assert found.protected < found.claim < found.planted
 
 
 @pytest.mark.slow
@@ -48,6 +59,8 @@ def test_the_real_trainer_passes_and_the_attacks_succeed_without_it(tmp_path):
     correlations = {name: attack["correlation"] for name, attack in result["inversion"].items()}
     assert min(correlations["plain"], correlations["sum_without_noise"]) > 0.9
     assert max(correlations["noised"], correlations["masked"]) < 0.25
+    assert result["side_channels"].keys() == {"low-bits", "timing", "placement"}
+    assert all(each["protected"] < each["claim"] < each["planted"] for each in result["side_channels"].values())
     for unit in ("patient", "trip"):
         assert (
             0
@@ -67,6 +80,7 @@ def test_the_canaries_give_a_broken_trainer_away(monkeypatch, fault, unit):
 @pytest.mark.parametrize("fault", [divide_the_noise_by_ten, do_not_clip])
 def test_a_broken_trainer_fails_the_audit_for_both_units(tmp_path, monkeypatch, fault):
     fault(monkeypatch)
+    monkeypatch.setattr(run, "ATTACKS", {"low-bits": None})
     monkeypatch.setattr(Randomness, "secure", lambda: Randomness.insecure_from_seed(0))
     with pytest.raises(FedveilError, match=r"(?s)per patient is larger than claimed.*per trip is larger than claimed"):
         run.run_audit(tmp_path, seed=0)

@@ -1,0 +1,195 @@
+"""When a site answers must not depend on a record. The clock here counts work, and no real time is measured."""
+
+import numpy as np
+import pytest
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from fedveil.privacy import timing
+from fedveil.privacy.timing import Schedule
+from fedveil.tasks.nephropathy.images.store import ImageStore
+from fedveil.tasks.nephropathy.task import NephropathyTask
+from fedveil.tasks.taxi.task import TaxiTask
+from fedveil.wire import site_pb2
+from fedveil.wire.site_pb2 import SUMMARY, Join, Request
+from fedveil_cli.audit import planted
+from fedveil_client import joined_job
+from fedveil_client.ledger.audit_log import AuditLog
+from fedveil_client.reporting.page import render_report
+from fedveil_client.reporting.statement import Statement
+from fedveil_server import enlistment
+from fedveil_server.store import State
+from support.federation import InProcessFederation
+from support.hospital import EVERY_MODALITY, kidney_job, make_hospitals
+from support.jobs import small_job
+from support.scripted_server import JOB_ID, ScriptedServer
+
+# Powers of two, so that sums of them are exact.
+SECONDS_A_NUMBER, SECONDS_A_VISIT, SECONDS_AN_IMAGE = 2.0**-26, 2.0**-8, 2.0**-14
+
+
+class WorkClock(TorchDispatchMode):
+    """It moves for each number that a kernel writes, each visit that is read and each image that is fetched."""
+
+    def __init__(self, patch):
+        super().__init__()
+        self.now, self.work, self.is_counting = 0.0, [], True
+        patch.setattr(timing, "monotonic", lambda: self.now)
+        patch.setattr(timing, "thread_time", lambda: self.now)
+        patch.setattr(timing, "sleep", self.wait)
+        prepare, pixels = joined_job.JoinedJob.prepare, ImageStore.pixels
+
+        def prepared(job):
+            prepare(job)
+            self.wait(SECONDS_A_VISIT * len(job.records._examples))
+            self.is_counting = True
+
+        def read(*given, honest=NephropathyTask.read):
+            self.is_counting = False
+            return honest(*given)
+
+        patch.setattr(NephropathyTask, "read", read)
+        patch.setattr(joined_job.JoinedJob, "prepare", prepared)
+        patch.setattr(ImageStore, "pixels", lambda *given: self.note("image", SECONDS_AN_IMAGE) or pixels(*given))
+
+    def wait(self, seconds):
+        self.now += seconds
+
+    def note(self, what, seconds):
+        if self.is_counting:
+            self.work.append(what)
+            self.wait(seconds)
+
+    def __torch_dispatch__(self, kernel, types, arguments=(), options=None):
+        results = kernel(*arguments, **(options or {}))
+        if not kernel.is_view:
+            written = [each for each in tree_leaves(results) if isinstance(each, Tensor)]
+            self.note((kernel, [each.shape for each in written]), SECONDS_A_NUMBER * sum(map(Tensor.numel, written)))
+        return results
+
+
+def replies_of_a_hospital(folder, visits):
+    """The kind, the time and the work of each. The hospital's first patients have so many visits each."""
+    folder.mkdir()
+    federation = InProcessFederation(folder)
+    make_hospitals(federation, **{site: {"reading_seconds": 8.0} for site in "abcd"})
+    del federation.handlers["d"]
+    table = folder / "a/simulated-patients.csv"
+    header, *rows = table.read_text().splitlines()
+    table.write_text("\n".join([header, *rows[:6] * visits, *rows[6:]]))
+    replies = []
+    with pytest.MonkeyPatch.context() as patch:
+        # Both hospitals draw the same noised counts, which are public.
+        honest, counts = joined_job.add_noise, np.array([90.0, 25, 30])
+        patch.setattr(joined_job, "add_noise", lambda *given: counts if given[1].name == "patients" else honest(*given))
+        clock, handle = WorkClock(patch), federation.handlers["a"].handle
+
+        def timed(payload):
+            clock.now, clock.work = 0.0, []
+            with clock:
+                reply = handle(payload)
+            replies.append((Request.FromString(payload).WhichOneof("body"), round(clock.now, 9), clock.work))
+            return reply
+
+        # The other sites' work is not counted, so their measurements would never end.
+        patch.setattr(timing, "_LEAST_SECONDS_MEASURED", 0)
+        federation.handlers["a"].handle = lambda payload: with_measurements(timed, payload)
+        job = kidney_job(task=EVERY_MODALITY, training={"patience": 5, "rounds": 1})
+        assert federation.run(job).state == State.FINISHED
+    return replies
+
+
+def with_measurements(handle, payload):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(timing, "_LEAST_SECONDS_MEASURED", SECONDS_A_NUMBER)
+        return handle(payload)
+
+
+def test_a_patients_visits_change_neither_the_work_nor_the_time_of_any_reply(tmp_path):
+    without, with_many = (replies_of_a_hospital(tmp_path / str(visits), visits) for visits in (0, 100))
+    assert without == with_many
+    summary, training, validation, evaluation = (each for each in without if each[0] == "mask")
+    assert summary[1] > 8
+    for _, seconds, work in (training, validation, evaluation):
+        assert seconds > 0.05
+        assert "image" in work
+
+
+def test_the_comparison_sees_a_step_that_takes_every_visit(tmp_path):
+    with planted.every_visit_and_no_schedule():
+        without, with_many = (replies_of_a_hospital(tmp_path / str(visits), visits) for visits in (0, 100))
+    assert [each[0] for each, other in zip(without, with_many, strict=True) if each[1] != other[1]] == ["mask"] * 4
+
+
+@pytest.mark.parametrize(
+    ("work", "doubles", "end"), [(0, False, 2), (1.9, False, 2), (4.1, False, 6), (2.1, True, 4), (4.1, True, 8)]
+)
+@pytest.mark.parametrize("fails", [False, True])
+def test_work_ends_on_its_schedule_also_if_it_fails(monkeypatch, work, doubles, end, fails):
+    clock = WorkClock(monkeypatch)
+    try:
+        with Schedule(2, doubles=doubles):
+            clock.wait(work)
+            if fails:
+                raise ValueError
+    except ValueError:
+        assert fails
+    assert clock.now == pytest.approx(end)
+
+
+@pytest.fixture
+def readings(monkeypatch):
+    """Grows by one whenever a site reads its export."""
+    read, honest = [], TaxiTask.read
+    monkeypatch.setattr(TaxiTask, "read", lambda task, source, *rest: read.append(source) or honest(task, source, *rest))
+    return read
+
+
+def test_an_export_is_read_once_and_only_for_a_reply_that_is_charged(federation, readings):
+    server = ScriptedServer(federation.folder, federation.ask)
+    server.offer()
+    server.inboxes()
+    assert not readings
+    server.honest_sum(purpose=SUMMARY)
+    assert len(readings) == 4
+    assert federation.history_of("a").jobs[JOB_ID].charges
+
+    for job_id, job_json in [("0000aaaa", "{"), (JOB_ID, small_job(name="other").to_json())]:
+        assert federation.ask("a", Request(join=Join(job_id=job_id, job_json=job_json))).refusal == site_pb2.JOB_INVALID
+        server.offer()
+        server.honest_sum()
+    assert len(readings) == 4
+
+
+def test_a_site_that_cannot_read_stays_out_until_its_files_change(federation, readings, monkeypatch):
+    monkeypatch.setattr(enlistment, "_ASK_AGAIN_SECONDS", 0)
+    export = federation.folder / "a/trips.parquet"
+    whole = export.read_bytes()
+    export.write_bytes(whole[:100])
+
+    def mend_before_the_last_round(site, request):
+        if request.open.round == 3 and export.read_bytes() != whole:
+            assert sum(each.path == export for each in readings) == 1
+            export.write_bytes(whole)
+        return request
+
+    federation.on_request = mend_before_the_last_round
+    record = federation.run(small_job(training={"rounds": 4}))
+    assert federation.history_of("a").jobs[record.id].charges["round"] == 1
+    assert set(federation.refusals_of("a")) == {"DATA_UNAVAILABLE"}
+
+
+def test_an_overrun_is_in_the_audit_log_and_the_report(federation, monkeypatch):
+    now, honest = [0.0], TaxiTask.read
+    monkeypatch.setattr(timing, "monotonic", lambda: now[-1])
+    monkeypatch.setattr(TaxiTask, "read", lambda *given: now.append(now[-1] + 1.2) or honest(*given))
+    federation.restart_site("b", dataset={"reading_seconds": 1.3})
+    federation.run(small_job())
+    late = {
+        site: [entry for entry in AuditLog(federation.folder / site / "state").read_new() if entry.kind == "late"]
+        for site in "ab"
+    }
+    assert ([entry.detail for entry in late["a"]], late["b"]) == ([{"planned": 0.5, "seconds": 2.0}], [])
+    page = render_report(Statement(federation.folder / "a/state"), late["a"][0].at)
+    assert "overran its 0.5 s, so the server could see that it took up to 2 s" in page
