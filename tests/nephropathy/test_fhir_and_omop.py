@@ -115,12 +115,17 @@ def test_a_broken_resource_is_counted_and_takes_no_other_with_it(files):
 
 
 @pytest.mark.parametrize("content", ["[" * 100_000, '{"resourceType": "Bundle", "entry": [', "{}"], ids=range(3))
-def test_a_broken_file_is_an_error_that_does_not_name_it(files, content):
+def test_a_broken_file_in_a_folder_costs_that_file_and_is_not_named(files, content):
     bundle(files.folder)
-    files.write("jane doe.json", content)
-    with pytest.raises(FedveilError, match="FHIR file number 2") as caught:
-        files.charts(files.folder)
-    assert "jane" not in str(caught.value)
+    before = files.charts(files.folder)
+    broken = files.write("jane doe.json", content)
+    charts = files.charts(files.folder)
+    assert (charts.ids, charts.measurements.content.tolist()) == (before.ids, before.measurements.content.tolist())
+    (problem,) = (each for each in charts.findings.problems if "damaged" in each.what)
+    assert problem.positions == [2]
+    assert "jane" not in str(charts.findings.warnings())
+    with pytest.raises(FedveilError, match="FHIR file number 1"):
+        files.charts(broken)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 import pytest
 
-from fedveil.errors import FedveilError
 from fedveil.tasks.nephropathy.text import words_of
 from support.commands import real_data
 from support.hospital import examples_in, kidney_job
@@ -48,7 +47,8 @@ def test_real_notes_of_many_lines_are_read(files):
 def test_a_note_may_span_lines_but_stray_quotes_cannot_give_it_other_patients_rows(files):
     note = '"Seen on 3 May, tired.\n1,200 mg daily, 2 weeks\nStop."'
     assert len(files.charts(f"id,text,age\n1,{note},50\n2,well,60\n").visits) == 2
-    with pytest.raises(FedveilError, match="stray quote"):
-        files.charts('id,text,age\n1,"tired,50\n2,is 70 inches",60\n')
-    with pytest.raises(FedveilError, match="stray quote"):
-        files.charts('ward,id,text\nNorth Ward,1,"tired\nNorth Ward,2,is 70 inches"\n')
+    for table in (
+        'id,text,age\n1,"tired,50\n2,is 70 inches",60\n',
+        'ward,id,text\nNorth Ward,1,"tired\nNorth Ward,2,is 70 inches"\n',
+    ):
+        assert files.charts(table).visits.text.tolist() == ["tired", 'is 70 inches"']

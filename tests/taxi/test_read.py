@@ -125,13 +125,6 @@ def test_a_short_year_that_comes_first_needs_the_setting(read):
     assert_clean(read(content, date_order="year-first"))
 
 
-def test_files_that_overlap_are_noted(read, tmp_path):
-    (tmp_path / "all").mkdir()
-    (tmp_path / "all/a.csv").write_text(CLEAN)
-    (tmp_path / "all/b.csv").write_text(CLEAN.replace("Bee", "Cee"))
-    assert read(None, name="all").notes[0].startswith("1 rows stand in more than one file")
-
-
 def test_bare_times_can_be_utc(read):
     assert_clean(read("Pickup Time (UTC),lat,lon\n2019-01-13 21:04,41.5,-87.25\n2019-02-01 06:30,42,-87.5\n"))
     assert_clean(read(f"{HEADER}2019-01-13 21:04,41.5,-87.25\n2019-02-01 06:30,42,-87.5\n", times_in_utc=True))
@@ -312,19 +305,13 @@ def test_a_company_is_one_in_any_letter_case(read):
         (CLEAN.replace("pickup_lat", "y"), "no pickup_lat column.*'y'"),
         (CLEAN.replace("company", "Pickup Time"), "more than one column"),
         (CLEAN.encode("utf-16"), "not utf-8 text.*encoding"),
-        (CLEAN.replace("Ace", '"Ace'), "Line: 2.*unterminated quote"),
-        (CLEAN.replace("-87.5\n", '"-87.5'), "Line: 3.*unterminated quote"),
-        (CLEAN.replace("Ace", '"Ace').replace("Bee", 'Bee 12"'), "row 1 runs on over lines"),
-        (CLEAN.replace("Ace", '"Ace').replace("-87.5", '-87.5"'), "row 1 runs on over lines"),
-        (CLEAN.replace("-87.5\n", '"-87.5\nAce,2019-01-01 10:00,41,-87\nAce",x,41,-87'), "row 2 runs on over lines"),
-        (CLEAN + "x" * 4_000_000, "line longer than the limit"),
         ("time,locationID\n2019-01-01 10:00,\n", "No row .* has a location.*'locationID'"),
         ("time,PULocationID\n2019-01-01 10:00,4\n", "zone ids.*--zones"),
         ("time,base\n2019-01-01 10:00,B1\n", "no pickup_lat column.*'base'"),
         (f"{HEADER}2019-01-01 10:00,0,0\n", "no usable trip.*position 0, 0: 1"),
         (f"{HEADER}Tuesday 10:00,41,-87\n", "no readable time: 1. Its times look like 'Tuesday 10:00'"),
         (f"{HEADER}2019-01-13,41,-87\n", "no time of day"),
-        (f"{HEADER}13/01/2019 10:00,41,-87\n01/13/2019 10:00,41,-87\n", "both day first"),
+        (HEADER + "13/01/2019 10:00,41,-87\n01/13/2019 10:00,41,-87\n" * 2, "both day first"),
     ],
     ids=lambda value: str(value)[:30],
 )

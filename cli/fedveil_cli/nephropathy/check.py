@@ -13,7 +13,7 @@ from fedveil.tasks.nephropathy import catalogue as catalogues
 from fedveil.tasks.nephropathy.catalogue import MODALITIES
 from fedveil.tasks.nephropathy.images.decoding import decode, read_file
 from fedveil.tasks.nephropathy.reading.charts import Charts, date_of
-from fedveil.tasks.nephropathy.reading.hospital import read_charts, read_site
+from fedveil.tasks.nephropathy.reading.hospital import inspect_charts, read_site
 from fedveil.tasks.nephropathy.reading.patient_table import PATIENTS
 from fedveil.tasks.nephropathy.source import ClinicalFormat, NephropathySource
 from fedveil_cli.options import site_source
@@ -29,7 +29,7 @@ def show_check(
     if file:
         text = catalogues.read_catalogue(catalogue or catalogues.DEFAULT_CATALOGUE)
         tell(f"Reading {file}")
-        charts = read_charts(file, config.check(ClinicalFormat, keys, "An option"), catalogues.parse_catalogue(text))
+        charts = inspect_charts(file, config.check(ClinicalFormat, keys, "An option"), catalogues.parse_catalogue(text))
     else:
         if keys or catalogue:
             raise FedveilError("Those options are for a FILE. The site's own records are read as its settings say.")

@@ -1,16 +1,8 @@
 """Reads dates and times however a table spells them."""
 
-from collections.abc import Callable, Sequence
-from pathlib import Path
-
-from fedveil.errors import FedveilError
 from fedveil.tasks.tables.format import DateOrder
 from fedveil.tasks.tables.loading import Loaded
 
-_MARK = r"[-/.,\s\p{Z}年月日]"
-# A date whose day and month could be either way round. It must match all that an order makes readable, or one row
-# that showed the order would decide whether the others are read.
-_NUMERIC_DATE = rf"^{_MARK}*(FIRST){_MARK}+(SECOND){_MARK}+\d{{1,4}}(?:\D|$)"
 _CLOCK = r"(\d{1,2}:\d{1,2}(?::\d{1,2}(?:[.,]\d+)?)?) ?([AP]M)? ?(Z|UTC|GMT|[-+]\d{2}(?::?\d{2})?)?"
 # Seconds, or with three, six or nine more digits.
 _UNIX = r"(\d{9,10}|\d{13}|\d{16}|\d{19})([.,]\d+)?"
@@ -99,52 +91,6 @@ def _usual_spellings(date: str) -> str:
     # A format that does not fit takes longer than one that does.
     by_clock = f"CASE WHEN ends_with(text, 'M') THEN {read('%I:%M:%S %p')} ELSE {read('%H:%M:%S', '%H:%M')} END"
     return rf"CASE WHEN regexp_matches(text, '^\d+[/.]\d+[/.]\d{{4}} ') THEN {by_clock} END"
-
-
-def find_date_order(
-    path: Path, tables: Sequence[Loaded], stated: DateOrder | None, show: Callable[[str], str] = repr
-) -> DateOrder | None:
-    """The order that the column `start_text` shows, which must not contradict the stated one.
-
-    `show` quotes a date in a message.
-    """
-
-    def example(first: str, second: str) -> str | None:
-        pattern = _NUMERIC_DATE.replace("FIRST", first).replace("SECOND", second)
-        found = (first_time(loaded, f"regexp_matches(start_text, '{pattern}')") for loaded in tables)
-        return next(filter(None, found), None)
-
-    month, not_month = "0?[1-9]|1[0-2]", r"1[3-9]|2\d|3[01]"
-    if stated == "year-first" or not (any_date := example(r"\d{1,2}", r"\d{1,2}")):
-        return stated
-    day_first, month_first = example(not_month, month), example(month, not_month)
-    if day_first and month_first:
-        raise FedveilError(
-            f"{path} has dates both day first ({show(day_first)}) and month first ({show(month_first)})."
-        )
-    seen: DateOrder | None = "day-first" if day_first else "month-first" if month_first else None
-    if stated and seen and stated != seen:
-        raise FedveilError(f"date_order is {stated}, but {path} has the date {show(day_first or month_first or '')}.")
-    if not stated and seen != "month-first" and _years_vary_more_than_days(tables[0]):
-        raise FedveilError(
-            f'The dates in {path}, such as {show(any_date)}, may have the year first. Set date_order to "year-first", '
-            '"day-first" or "month-first" in the site\'s settings, or pass --date-order.'
-        )
-    if not (stated or seen):
-        raise FedveilError(
-            f"The dates in {path}, such as {show(any_date)}, could be month first or day first. Set date_order to "
-            '"month-first" or "day-first" in the site\'s settings, or pass --date-order.'
-        )
-    return stated or seen
-
-
-def _years_vary_more_than_days(loaded: Loaded) -> bool:
-    """Of dates such as 24/03/13, were the last part the year."""
-    short = r"^(\d\d)[-/.]\d\d?[-/.](\d\d?)(?:[ T,]|$)"
-    if not first_time(loaded, f"regexp_matches(start_text, '{short}')"):
-        return False
-    first, last = (f"count(DISTINCT nullif(regexp_extract(start_text, '{short}', {part}), ''))" for part in (1, 2))
-    return bool(loaded.database.execute(f"SELECT {last} > {first} FROM {loaded.name}").fetchall()[0][0])
 
 
 def first_time(loaded: Loaded, condition: str) -> str | None:

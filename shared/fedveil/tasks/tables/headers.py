@@ -8,13 +8,15 @@ from functools import cached_property
 from typing import TypeVar
 
 MAX_TITLE_LINES = 50
+# To normalise a run of accents takes quadratic time.
+_MAX_NAME_CHARACTERS = 1_000
 
 Place = TypeVar("Place")
 
 
 def simplify(header: str) -> str:
     """`Pickup Time`, `pickup_time` and `PICKUPTIME` are one name."""
-    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", header).casefold())
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", header[:_MAX_NAME_CHARACTERS]).casefold())
 
 
 @dataclass(frozen=True)
@@ -27,8 +29,10 @@ class Wanted:
     """A header has one role from each of these groups."""
     implied_headers: Mapping[str, str] = field(default_factory=dict)
     """For well-known formats without a header: a pattern for their lines, and the line that they lack."""
-    has_prose: bool = False
-    """Whether a field may hold many lines of free text."""
+    unit: str = ""
+    """The role that says whose each row is, if one privacy unit may have several rows."""
+    figures: Sequence[str] = ()
+    """The roles whose cells are numbers or dates. They tell a row from a line of prose."""
 
     @cached_property
     def _choices(self) -> dict[str, list[str]]:

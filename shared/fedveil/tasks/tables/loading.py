@@ -1,12 +1,13 @@
 """Loads every table under a path into one DuckDB table. No text from a file ever appears in SQL."""
 
 import csv
-import glob
 import re
 import zlib
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +16,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedveil.errors import FedveilError
+from fedveil.tasks.tables.faults import Fault, Scrutiny
 from fedveil.tasks.tables.files import PARQUET, WORKBOOK, files_in
 from fedveil.tasks.tables.format import TableFormat
 from fedveil.tasks.tables.headers import Wanted
-from fedveil.tasks.tables.text import TextRows, open_text, refuse_swallowed_rows
+from fedveil.tasks.tables.parquet import open_parquet
+from fedveil.tasks.tables.text import open_text
 
 # Japanese keyboards type each of these in a wide form too.
 _NARROW = "0123456789.,-:/"
@@ -40,6 +43,8 @@ def connect() -> duckdb.DuckDBPyConnection:
     database = duckdb.connect(
         config={"autoinstall_known_extensions": False, "autoload_known_extensions": False, "temp_directory": ""}
     )
+    # This optimiser works expressions out for a column's extremes, and fails on one of those even within try().
+    database.execute("SET disabled_optimizers = 'statistics_propagation'")
     database.execute(f"SET enable_progress_bar = false; SET TimeZone = 'UTC'; {_MACROS}")
     return database
 
@@ -53,7 +58,6 @@ class Table:
     _wanted: Wanted
     _rows: duckdb.DuckDBPyRelation
     _positions: dict[str, list[int]]
-    last_used: int = 0
 
     def has(self, *roles: str) -> bool:
         return all(role in self._positions for role in roles)
@@ -75,11 +79,11 @@ class Table:
             raise FedveilError(
                 f"{self.path} has more than one column named {self.header_of(role)!r}. Rename all but one."
             )
-        self.last_used = max(self.last_used, position)
         return f"#{position + 1}"
 
     def text(self, role: str) -> str:
-        return f"tidy({self.value(role)})"
+        text = f"tidy({self.value(role)})"
+        return text if self.type_of(role) == "VARCHAR" else f"try({text})"
 
     def number(self, role: str) -> str:
         """A number, or NULL. A comma is a decimal point, so it suits small numbers only."""
@@ -90,12 +94,6 @@ class Table:
     def seems_headless(self) -> bool:
         """Its supposed headers may then be private."""
         return len(self._positions) < 3 and any(re.fullmatch(r"[-+]?\d[\d\s.,:/T-]*", each) for each in self.headers)
-
-    @property
-    def overflows(self) -> str:
-        """Whether a row has more fields than the header, so that its values may stand in the wrong columns."""
-        surplus = [f"tidy(#{position + 1})" for position in range(len(self.headers), len(self._rows.columns))]
-        return f"coalesce({', '.join(surplus)}) NOTNULL" if surplus else "false"
 
     def lacks(self, role: str, advice: str = "") -> FedveilError:
         found = ", ".join(repr(header[:40]) for header in self.headers[:40]) or "none"
@@ -108,20 +106,41 @@ class Table:
         return FedveilError(f"{self.path} has no {role} column, such as {expected}. Its columns are: {found}. {advice}")
 
 
+@dataclass(frozen=True)
+class Part:
+    """One file or sheet among the loaded rows."""
+
+    path: Path
+    headers: list[str]
+    positions: dict[str, list[int]]
+    first: int
+    """The `rowid` of its first row."""
+    reopen: Callable[[], AbstractContextManager[duckdb.DuckDBPyRelation]]
+    version: tuple[int, int]
+
+    @property
+    def has_changed(self) -> bool:
+        return self.version != _version_of(self.path)
+
+
 @dataclass
 class Loaded:
-    """The rows of every table that are not blank, in their order. A column that a table lacks is NULL there."""
+    """The rows of every table that are not blank, in their order. A column that a table lacks is NULL there.
+
+    A row that is left out for a fault keeps its place, and is NULL in every column but that of its unit.
+    """
 
     database: duckdb.DuckDBPyConnection
     name: str
     columns: set[str] = field(default_factory=set)
     skipped_files: list[Path] = field(default_factory=list)
-    repeats: int = 0
-    """How many rows stand in more than one file, if that was asked."""
+    parts: list[Part] = field(default_factory=list)
+    unit: str = ""
+    """The column that says whose each row is. Without one, each row is a unit."""
 
     @property
     def rows(self) -> str:
-        return f"(SELECT * FROM {self.name} WHERE NOT blank)"
+        return f"(SELECT rowid, * FROM {self.name} WHERE NOT blank)"
 
     def fetch(self, expression: str) -> NDArray[Any]:
         """The expression must never be NULL."""
@@ -133,6 +152,29 @@ class Loaded:
     def ids(self, column: str) -> NDArray[np.uint64]:
         """Of a column made by id_of. A missing id is 0."""
         return self.fetch(f"coalesce({column if column in self.columns else 'NULL'}, 0)::UBIGINT")
+
+    def faults(self) -> dict[Fault, NDArray[np.bool_]]:
+        """The rows that have each fault that occurs."""
+        if "fault" not in self.columns:
+            return {}
+        codes = self.fetch("coalesce(fault, 0)::TINYINT")
+        return {Fault(code): codes == code for code in np.unique(codes[codes != 0]).tolist()}
+
+    def blank_out(self, rows: NDArray[np.bool_]) -> None:
+        """Make these rows NULL in every column but those of their unit and their fault."""
+        emptied = ", ".join(f"{column} = NULL" for column in self.columns - {"fault", self.unit})
+        if emptied and rows.any():
+            self.database.register("lost", {"place": self.fetch("rowid")[rows]})
+            self.database.execute(f"UPDATE {self.name} SET {emptied} WHERE rowid IN (FROM lost)")
+            self.database.unregister("lost")
+
+    def count_units(self, *conditions: str, since: int = 0) -> tuple[int, ...]:
+        """For each condition, how many units have a row that meets it, from the `rowid` `since` on."""
+        unit = f"DISTINCT id_of({self.unit})" if self.unit in self.columns else "*"
+        counts = ", ".join(f"count({unit}) FILTER ({condition})" for condition in conditions)
+        return self.database.execute(
+            f"SELECT {counts} FROM {self.name} WHERE rowid >= {since} AND NOT blank"
+        ).fetchall()[0]
 
 
 Selection = Callable[[Table], Mapping[str, str]]
@@ -146,47 +188,78 @@ def load(
     wanted: Wanted,
     layout: TableFormat,
     select: Selection,
-    *,
-    with_repeats: bool = False,
+    scrutiny: Scrutiny,
 ) -> Loaded:
     files, others = files_in(path)
-    loaded = Loaded(database, name, skipped_files=others)
-    database.execute(f"CREATE TABLE {name} (blank BOOLEAN)")
-    with_repeats &= len(files) > 1
-    for number, file in enumerate(files):
+    loaded, first = Loaded(database, name, {"fault"}, others, unit=wanted.unit), 0
+    database.execute(f"CREATE TABLE {name} (blank BOOLEAN, fault TINYINT)")
+    for file in files:
         with explaining(file, layout):
-            for rows, headers, text in _tables_in(database, file, wanted, layout):
-                table = Table(file, headers, wanted, rows, wanted.positions(headers))
+            version, tables = _version_of(file), partial(_tables_in, database, file, wanted, layout)
+            for number, (rows, headers) in enumerate(tables()):
+                # Where files need no header, one may hold nothing, or only a bad row that was taken for its header.
+                if len(files) > 1 and wanted.implied_headers and not (wanted.is_met(headers) or len(rows)):
+                    others.append(file)
+                    continue
+                positions = wanted.positions(headers)
+                table = Table(file, headers, wanted, rows, positions)
                 if missing := [role for role in wanted.named if not table.has(role)]:
                     raise table.lacks(missing[0])
-                columns = select(table)
-                fields = ", ".join(f"tidy(#{position + 1})" for position in range(len(headers)))
-                blank = f"coalesce({fields}) ISNULL" if text else "false"
-                origin = {"file": str(number), "digest": f"hash({fields})"} if with_repeats else {}
-                count = _append(loaded, rows, {"blank": blank, **columns, **origin})
-                if text and text.lines not in (None, count):
-                    refuse_swallowed_rows(file, text, table.last_used, has_prose=wanted.has_prose)
-    if with_repeats:
-        shared = f"SELECT 1 FROM {loaded.rows} GROUP BY digest HAVING min(file) != max(file)"
-        loaded.repeats = database.execute(f"SELECT count(*) FROM ({shared})").fetchall()[0][0]
+                count = _append(loaded, rows, {**select(table), **_blank_and_fault(rows, len(headers))})
+                if scrutiny is not Scrutiny.JOB:
+                    undecodable, units = loaded.count_units(f"fault = {Fault.ENCODING.value}", "true", since=first)
+                    if scrutiny.refuses(undecodable, units):
+                        raise UnicodeError
+                reopen = partial(_reopen, file, layout, tables, number)
+                loaded.parts.append(Part(file, headers, positions, first, reopen, version))
+                first += count
+    if not loaded.parts:
+        raise FedveilError(f"No file in the folder {path} has a header that is known, or any row.")
+    loaded.blank_out(loaded.fetch("coalesce(fault > 0, false)"))
     return loaded
 
 
-def _tables_in(
-    database: duckdb.DuckDBPyConnection, file: Path, wanted: Wanted, layout: TableFormat
-) -> Iterator[tuple[duckdb.DuckDBPyRelation, list[str], TextRows | None]]:
+_Tables = Generator[tuple[duckdb.DuckDBPyRelation, list[str]], None, None]
+
+
+def _tables_in(database: duckdb.DuckDBPyConnection, file: Path, wanted: Wanted, layout: TableFormat) -> _Tables:
     if file.suffix.lower() in PARQUET:
-        rows = database.read_parquet(glob.escape(str(file.absolute())), hive_partitioning=False)
-        yield rows, rows.columns, None
+        with open_parquet(database, file) as table:
+            yield table
     elif file.suffix.lower() in WORKBOOK:
         # Imported here, because few sites need openpyxl.
         from fedveil.tasks.tables.workbook import open_sheets
 
-        for text in open_sheets(database, file, wanted, layout.sheets):
-            yield text.rows, text.headers, text
+        yield from open_sheets(database, file, wanted, layout.sheets)
     else:
-        with open_text(database, file, wanted, layout) as text:
-            yield text.rows, text.headers, text
+        with open_text(database, file, wanted, layout) as table:
+            yield table
+
+
+@contextmanager
+def _reopen(
+    file: Path, layout: TableFormat, tables: Callable[[], _Tables], number: int
+) -> Iterator[duckdb.DuckDBPyRelation]:
+    with explaining(file, layout), closing(tables()) as opened:
+        if not (table := next(islice(opened, number, None), None)):
+            raise OSError("it changed while it was being read")
+        yield table[0]
+
+
+def _version_of(file: Path) -> tuple[int, int]:
+    status = file.stat()
+    return status.st_size, status.st_mtime_ns
+
+
+def _blank_and_fault(rows: duckdb.DuckDBPyRelation, width: int) -> dict[str, str]:
+    """SQL for those two columns. Only staged rows, which have more fields than their header, can be either."""
+    *fields, fault = (f"#{number}" for number in range(1, len(rows.columns) + 1))
+    if len(fields) < width:
+        return {"blank": "false"}
+    own, surplus = ", ".join(f"tidy({field})" for field in fields[:width]) or "NULL", ", ".join(fields[width:])
+    overflows = f"coalesce({surplus}) NOTNULL AND trim(concat({surplus})) != ''"
+    fault = f"CASE WHEN {overflows} THEN {Fault.SURPLUS.value} ELSE {fault} END::TINYINT"
+    return {"blank": f"coalesce({own}) ISNULL AND coalesce({fault}, 0) <= 0", "fault": fault}
 
 
 def _append(loaded: Loaded, rows: duckdb.DuckDBPyRelation, columns: Mapping[str, str]) -> int:
@@ -213,6 +286,4 @@ def explaining(path: Path, layout: TableFormat) -> Iterator[None]:
         raise FedveilError(f"Cannot read {path}: {error}") from None
     except duckdb.Error as error:
         # DuckDB goes on to quote the row, which is private, and to list its own options, which do not apply.
-        first, *rest = str(error).splitlines()
-        causes = [line for line in rest if line.startswith(("Value with unterminated", "Expected Number of"))]
-        raise FedveilError(f"Cannot read {path}: {'. '.join([first, *causes[:1]])}") from None
+        raise FedveilError(f"Cannot read {path}: {str(error).splitlines()[0]}") from None

@@ -1,6 +1,5 @@
 """Hands the sheets of an xlsx workbook to DuckDB, as text."""
 
-import csv
 import warnings
 import zipfile
 from collections.abc import Iterator, Sequence
@@ -11,10 +10,12 @@ from typing import Any
 
 import duckdb
 import openpyxl
+from openpyxl.worksheet._reader import WorkSheetParser
 
 from fedveil.errors import FedveilError
+from fedveil.tasks.tables.faults import Fault
 from fedveil.tasks.tables.headers import MAX_TITLE_LINES, Wanted
-from fedveil.tasks.tables.text import TextRows, private_copy, rows_of
+from fedveil.tasks.tables.staging import staged
 
 MAX_UNPACKED_BYTES = 2**30
 _MAX_ROWS = 2**20
@@ -22,8 +23,8 @@ _MAX_ROWS = 2**20
 
 def open_sheets(
     database: duckdb.DuckDBPyConnection, path: Path, wanted: Wanted, names: Sequence[str]
-) -> Iterator[TextRows]:
-    """The named sheets, or else the one that has the wanted columns."""
+) -> Iterator[tuple[duckdb.DuckDBPyRelation, list[str]]]:
+    """The rows and headers of the named sheets, or else of the one that has the wanted columns."""
     with _refusing_damage(path):
         with zipfile.ZipFile(path) as archive:
             if sum(part.file_size for part in archive.infolist()) > MAX_UNPACKED_BYTES:
@@ -45,18 +46,33 @@ def open_sheets(
             )
         for name in dict.fromkeys(names) or fitting or list(tops)[:1]:
             skipped, headers = tops[name]
-            with private_copy() as copy:
+            with staged(",", len(headers)) as staging:
                 with _refusing_damage(path):
-                    rows = islice(_rows(book[name]), skipped, None)
-                    csv.writer(copy, lineterminator="\n").writerows(row[: len(headers)] for row in rows if any(row))
-                yield TextRows(rows_of(database, copy, ",", len(headers), has_quotes=True), headers, ",", None)
+                    for row in filter(any, islice(_rows(book[name]), skipped, None)):
+                        staging.write(row[: len(headers)], Fault.HEADER if row == headers else None)
+                yield staging.rows(database), headers
+
+
+class _CellByCell(WorkSheetParser):
+    """A parser for which a value that is not of its cell's type, such as the number NaN, spoils that cell alone."""
+
+    def parse_cell(self, element: Any) -> Any:
+        try:
+            return super().parse_cell(element)
+        except (ValueError, LookupError, OverflowError):
+            return {"column": self.col_counter, "value": "#VALUE!"}
 
 
 def _rows(sheet: Any) -> Iterator[list[str]]:
-    # The size that a sheet states is often wrong, and would cut rows off.
-    sheet.reset_dimensions()
-    for row in islice(sheet.iter_rows(values_only=True), _MAX_ROWS):
-        yield ["" if value is None else str(value).replace("\r", " ").replace("\n", " ") for value in row]
+    # openpyxl has no public way to change its parser, and its own iterator ends at the first bad cell.
+    book = sheet.parent
+    formats = {"date_formats": book._date_formats, "timedelta_formats": book._timedelta_formats}
+    with sheet._get_source() as source:
+        parser = _CellByCell(source, sheet._shared_strings, data_only=True, epoch=book.epoch, **formats)
+        for _, cells in islice(parser.parse(), _MAX_ROWS):
+            texts = {cell["column"]: str(cell["value"]) for cell in cells if cell["value"] is not None}
+            row = (texts.get(column, "") for column in range(1, max(texts, default=0) + 1))
+            yield [text.replace("\r", " ").replace("\n", " ") for text in row]
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """Tables of labs, notes and images: a row for each, with a patient's id and a date."""
 
-import csv
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +16,7 @@ from fedveil.tasks.nephropathy.reading.values import choice_key
 from fedveil.tasks.nephropathy.source import Attachment
 from fedveil.tasks.tables.headers import Wanted
 from fedveil.tasks.tables.loading import Loaded, Table, load
-from fedveil.tasks.tables.text import private_copy, rows_of
+from fedveil.tasks.tables.staging import staged
 
 _WHEN = {
     "date": ("date", "datetime", "charttime", "chartdate", "collected", "collection_date", "taken", "note_date"),
@@ -100,7 +99,7 @@ class Attachments:
         def with_id_and_date(table: Table) -> dict[str, str]:
             if not table.has("id"):
                 raise table.lacks("id", _advice(name))
-            columns = {"id": table.text("id"), "overflows": table.overflows}
+            columns = {"id": table.text("id")}
             columns |= {role: table.text(role) for role in ("date", "result_date") if table.has(role)}
             if role := table.first_of("days", "years"):
                 columns["days"] = f"({table.number(role)} * {DAYS_PER_YEAR if role == 'years' else 1})::VARCHAR"
@@ -110,8 +109,8 @@ class Attachments:
             return columns | select(table)
 
         layout = given if "encoding" in given.model_fields_set else _with_encoding(given, self._reader.layout.encoding)
-        wanted = Wanted(usual, given.columns, [["id"], telling], has_prose=name == "notes")
-        return load(self._reader.database, name, given.path, wanted, layout, with_id_and_date)
+        wanted = Wanted(usual, given.columns, [["id"], telling], unit="id", figures=list(_WHEN))
+        return load(self._reader.database, name, given.path, wanted, layout, with_id_and_date, self._reader.scrutiny)
 
     def _check_undated(self, name: str, given: Attachment) -> None:
         if self._has_index_dates and not given.all_before_index:
@@ -123,15 +122,13 @@ class Attachments:
 
 def stage(reader: Reader, name: str, columns: Sequence[str], rows: Iterable[Sequence[str]]) -> Loaded:
     """Rows from Python as a loaded table, so that every format is read by the same rules."""
-    with private_copy() as copy:
-        writer = csv.writer(copy, lineterminator="\n", quoting=csv.QUOTE_ALL)
-        writer.writerow(columns)
-        writer.writerows([_as_one_line(cell) for cell in row] for row in rows)
+    with staged(",", len(columns)) as staging:
+        for row in rows:
+            staging.write([_as_one_line(cell) for cell in row])
         fields = ", ".join(f"tidy(#{number}) AS {column}" for number, column in enumerate(columns, start=1))
-        read = rows_of(reader.database, copy, ",", len(columns), has_quotes=True)
-        read.project(f"false AS blank, {fields}").create_view("staged")
-        reader.database.execute(f"CREATE TABLE {name} AS FROM staged OFFSET 1")
-    return Loaded(reader.database, name, set(columns))
+        staging.rows(reader.database).project(f"false AS blank, fault, {fields}").create_view("staged")
+        reader.database.execute(f"CREATE TABLE {name} AS FROM staged")
+    return Loaded(reader.database, name, {*columns, "fault"}, unit="id")
 
 
 def dated_rows(reader: Reader, where: str, path: Path, loaded: Loaded) -> Events:
@@ -140,18 +137,18 @@ def dated_rows(reader: Reader, where: str, path: Path, loaded: Loaded) -> Events
     positions = np.arange(len(patients)) + 1
     if "position" in loaded.columns:
         positions = loaded.fetch("position::BIGINT")
+    is_lost = reader.left_out(loaded, where, positions)
     # A result is known only once it is reported.
-    day = np.fmax(*reader.days(path, loaded, ("date", "result_date")))
+    day = np.fmax(*reader.days(path, loaded, ("date", "result_date"), where, positions))
     offset = loaded.fetch("coalesce(try_cast(days AS DOUBLE), 'NaN')") if "days" in loaded.columns else day * np.nan
     is_relative = np.isfinite(offset) & np.isnan(day)
     day = np.where(is_relative, offset, day)
     for what, rows in (
-        ("with more fields than the header", loaded.numbers("overflows") == 1),
         ("of no patient in the table", patients < 0),
         ("with no date that can be read", np.isnan(day) & (patients >= 0)),
     ):
-        reader.findings.count(where, f"row(s) {what}", positions[rows])
-        patients = np.where(rows, -1, patients)
+        reader.findings.count(where, f"row(s) {what}", positions[rows & ~is_lost])
+        patients = np.where(rows | is_lost, -1, patients)
     return Events(positions, patients, day, is_relative, np.zeros(len(day), np.int64), day)
 
 
@@ -207,4 +204,4 @@ def _with_encoding(given: Attachment, encoding: str) -> Attachment:
 
 
 def _as_one_line(cell: str) -> str:
-    return cell[:200_000].replace("\r", " ").replace("\n", " ").encode(errors="replace").decode()
+    return cell[:200_000].replace("\r", " ").replace("\n", " ")

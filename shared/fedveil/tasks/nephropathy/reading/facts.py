@@ -44,7 +44,7 @@ def read_facts(reader: Reader, path: Path, visits: Visits | None) -> Facts:
             f"CREATE OR REPLACE TABLE kind AS SELECT *, value AS text, date AS birth_date{place} FROM facts "
             f"WHERE kind = '{kind}' AND ({is_known})"
         )
-        return Loaded(reader.database, "kind", loaded.columns | {"text", "birth_date", "position"})
+        return Loaded(reader.database, "kind", loaded.columns | {"text", "birth_date", "position"}, unit="id")
 
     people = of_kind("person")
     patients = reader.patients(people, are_new=visits is None)
@@ -52,8 +52,8 @@ def read_facts(reader: Reader, path: Path, visits: Visits | None) -> Facts:
         visits = _one_each(reader, people)
     # The last place is that of the patient -1.
     birth = np.full(len(reader.ids) + 1, np.nan)
-    birth[patients[patients >= 0]] = reader.days(path, people, ["birth_date"])[0][patients >= 0]
     positions, no_units = people.fetch("position::BIGINT"), Coded(np.zeros(len(patients), np.int64), [""])
+    birth[patients[patients >= 0]] = reader.days(path, people, ["birth_date"], where, positions)[0][patients >= 0]
 
     # These records list diagnoses that were made, so a patient without one does not have it.
     parts = []

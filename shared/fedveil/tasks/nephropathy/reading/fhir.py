@@ -6,17 +6,19 @@ import json
 import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from fedveil.errors import FedveilError
 from fedveil.tasks.nephropathy.reading.attachments import stage
 from fedveil.tasks.nephropathy.reading.reader import Reader
 from fedveil.tasks.tables.loading import Loaded
+from fedveil.tasks.tables.text import read_line
 
 WHERE = "FHIR resources"
 MAX_BUNDLE_CHARACTERS = 2**27
 _SUFFIXES = (".json", ".ndjson", ".jsonl")
 _VOID = {"entered-in-error", "cancelled", "refuted", "unconfirmed", "provisional", "differential"}
+_DAMAGED = "that are damaged, are no resource or bundle, or are past the limit of 128 MiB"
 _COLUMNS = ("position", "kind", "id", "date", "result_date", "code", "value", "unit")
 _FAULTS = (TypeError, AttributeError, LookupError, ValueError, RecursionError)
 
@@ -37,7 +39,7 @@ def load_fhir(reader: Reader, path: Path) -> Loaded:
     codes = {code for each in features for code in (*each.loinc, *each.snomed)} | reader.layout.codes.keys()
 
     def rows() -> Iterator[tuple[str, ...]]:
-        for position, (resource, ids) in enumerate(_resources(path), start=1):
+        for position, (resource, ids) in enumerate(_resources(reader, path), start=1):
             try:
                 facts = list(_facts(resource, codes))
                 when = [_patient_of(resource, ids), *_dates_of(resource)] if facts else []
@@ -49,29 +51,42 @@ def load_fhir(reader: Reader, path: Path) -> Loaded:
     return stage(reader, "facts", _COLUMNS, rows())
 
 
-def _resources(path: Path) -> Iterator[tuple[Any, Mapping[str, str]]]:
+def _resources(reader: Reader, path: Path) -> Iterator[tuple[Any, Mapping[str, str]]]:
     """Each with the ids that its bundle's full URLs stand for. A line that cannot be read gives None.
 
-    A file that cannot be read is an error. To go on without it would let one patient's fault take others out unseen.
+    In a folder a JSON file is usually one patient's, so a damaged one is counted. A file of lines that breaks off
+    is an error, because it holds many patients.
     """
-    for number, file in enumerate(fhir_files(path), start=1):
+    files, damaged = fhir_files(path), []
+    for number, file in enumerate(files, start=1):
         opener = gzip.open if file.suffix.lower() == ".gz" else open
+        is_one_document = file.name.lower().removesuffix(".gz").endswith(".json")
         try:
             with opener(file, "rt", encoding="utf-8-sig", errors="replace", newline="\n") as text:
-                if file.name.lower().removesuffix(".gz").endswith(".json"):
-                    yield from _unbundle(text.read(MAX_BUNDLE_CHARACTERS + 1))
-                    continue
-                while line := text.readline(MAX_BUNDLE_CHARACTERS + 1):
-                    try:
-                        yield from _unbundle(line)
-                    except _FAULTS:
-                        yield None, {}
+                yield from _unbundle(text.read(MAX_BUNDLE_CHARACTERS + 1)) if is_one_document else _lines(text)
         except (OSError, EOFError, zlib.error, *_FAULTS):
-            # Not by name, since files are often named after the patient.
-            raise FedveilError(
-                f"In {path}, FHIR file number {number:,} in the order of their names is damaged, is no resource or "
-                "bundle, or is past the limit of 128 MiB. Mend it, or take it out."
-            ) from None
+            if not (is_one_document and path.is_dir()):
+                raise _damage(path, number) from None
+            damaged.append(number)
+    if reader.scrutiny.refuses(len(damaged), len(files)):
+        raise _damage(path, damaged[0])
+    reader.findings.count("FHIR files, in the order of their names", _DAMAGED, damaged)
+
+
+def _lines(text: IO[str]) -> Iterator[tuple[Any, Mapping[str, str]]]:
+    while line := read_line(text, MAX_BUNDLE_CHARACTERS):
+        try:
+            yield from _unbundle(line)
+        except _FAULTS:
+            yield None, {}
+
+
+def _damage(path: Path, number: int) -> FedveilError:
+    # Not by name, since files are often named after the patient.
+    return FedveilError(
+        f"In {path}, FHIR file number {number:,} in the order of their names is damaged, is no UTF-8 resource or "
+        "bundle, or is past the limit of 128 MiB. Mend it, or take it out."
+    )
 
 
 def _unbundle(text: str) -> list[tuple[Any, Mapping[str, str]]]:

@@ -16,6 +16,7 @@ from fedveil.tasks.nephropathy.reading.opt_out import read_opt_outs
 from fedveil.tasks.nephropathy.reading.patient_table import MAX_VISITS, load_patient_table, read_visits
 from fedveil.tasks.nephropathy.reading.reader import Reader
 from fedveil.tasks.nephropathy.source import ClinicalFormat, NephropathySource
+from fedveil.tasks.tables.faults import Scrutiny
 
 log = logging.getLogger(__name__)
 
@@ -30,21 +31,45 @@ def read_charts(
     most_rows: int = MAX_VISITS,
 ) -> Charts:
     """Every row of the patient table, but for those of patients who have opted out."""
+    return _charts(path, layout, catalogue, Scrutiny.PERSON if examines else Scrutiny.JOB, site_column, most_rows)
+
+
+def inspect_charts(path: Path, layout: ClinicalFormat, catalogue: Catalogue) -> Charts:
+    """The records as a site reads them when it starts, which no single patient can prevent."""
+    return _charts(path, layout, catalogue, Scrutiny.SITE)
+
+
+def _charts(
+    path: Path,
+    layout: ClinicalFormat,
+    catalogue: Catalogue,
+    scrutiny: Scrutiny,
+    site_column: str | None = None,
+    most_rows: int = MAX_VISITS,
+) -> Charts:
     opted_out = read_opt_outs(layout.opt_out)
-    reader = Reader(catalogue, layout, examines=examines)
+    reader = Reader(catalogue, layout, scrutiny)
     with closing(reader.database):
         charts = _read(reader, path, site_column, most_rows)
+    reader.dates.require_order(scrutiny)
+    # A later table may have outvoted an earlier one. A job reads them all in one order, and so must this.
+    if charts.date_order and reader.orders_used - {charts.date_order}:
+        layout = layout.model_copy(update={"date_order": charts.date_order})
+        return _charts(path, layout, catalogue, scrutiny, site_column, most_rows)
     if layout.opt_out and not charts.has_ids:
         raise FedveilError(f"{path} has no id column, so the opt-out list cannot be applied.")
     is_out = np.isin(charts.visits.patient, [place for place, each in enumerate(charts.ids) if each in opted_out])
     charts.findings.count("opt-out list", "line(s) that name no patient in the table", opted_out.unmatched(charts.ids))
     charts.findings.opted_out = len(np.unique(charts.visits.patient[is_out]))
+    # A row that is left out for a fault belongs to no patient, but still shows its id.
+    for row in np.flatnonzero((charts.visits.patient < 0) & (charts.visits.shown_id != "")):
+        is_out[row] = charts.visits.shown_id[row] in opted_out
     return charts.select(~is_out) if is_out.any() else charts
 
 
 def read_site(source: NephropathySource, *, examines: bool) -> Charts:
-    """It fails for what the headers and settings lack, and never for what a row holds."""
-    charts = read_charts(source.path, source, source.definitions, examines=examines)
+    """It fails for what the headers and settings lack, and never for what one row holds."""
+    charts = _charts(source.path, source, source.definitions, Scrutiny.SITE if examines else Scrutiny.JOB)
     if not charts.has_ids:
         raise FedveilError(
             f"{source.path} has no id column, such as patient_id. Privacy is per patient, so a site must know whose "
@@ -111,5 +136,5 @@ def _read(reader: Reader, path: Path, site_column: str | None, most_rows: int) -
         Events.joined(notes),
         images,
         reader.findings,
-        reader.date_order,
+        reader.dates.order,
     )

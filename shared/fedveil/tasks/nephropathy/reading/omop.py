@@ -8,6 +8,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
+
 from fedveil.errors import FedveilError
 from fedveil.tasks.nephropathy.reading.reader import Reader
 from fedveil.tasks.tables.format import TableFormat
@@ -112,9 +114,10 @@ def load_omop(reader: Reader, path: Path) -> Loaded:
                 fields = ", ".join(f"{sql} AS {column}" for column, sql in fact.items())
                 database.execute(
                     f"INSERT INTO facts BY NAME SELECT blank, '{kind}' AS kind, person_id AS id, {fields} "
-                    f"FROM {loaded.name} WHERE NOT blank ORDER BY rowid; DROP TABLE {loaded.name}"
+                    f"FROM {loaded.name} WHERE NOT blank AND coalesce(fault, 0) <= 0 ORDER BY rowid"
                 )
-    return Loaded(database, "facts", set(columns))
+                database.execute(f"DROP TABLE {loaded.name}")
+    return Loaded(database, "facts", set(columns), unit="id")
 
 
 def _load_table(reader: Reader, name: str, file: Path, needed: tuple[str, ...], optional: tuple[str, ...]) -> Loaded:
@@ -126,8 +129,15 @@ def _load_table(reader: Reader, name: str, file: Path, needed: tuple[str, ...], 
         plain = {each: table.text(each) for each in spelt if not each.endswith("concept_id")}
         return dict.fromkeys(optional, "NULL::VARCHAR") | spelt | plain
 
-    wanted = Wanted({each: [each] for each in (*needed, *optional)}, {}, [[each] for each in needed], has_prose=True)
-    return load(reader.database, f"omop_{name}", file, wanted, TableFormat(encoding=reader.layout.encoding), select)
+    roles = (*needed, *optional)
+    figures = [each for each in roles if each.endswith(("_id", "_date", "_of_birth"))]
+    wanted = Wanted(
+        {each: [each] for each in roles}, {}, [[each] for each in needed], unit="person_id", figures=figures
+    )
+    layout = TableFormat(encoding=reader.layout.encoding)
+    loaded = load(reader.database, f"omop_{name}", file, wanted, layout, select, reader.scrutiny)
+    reader.left_out(loaded, f"OMOP {name.upper()}", np.arange(len(loaded.fetch("true"))) + 1)
+    return loaded
 
 
 def _table_of(file: Path) -> str | None:

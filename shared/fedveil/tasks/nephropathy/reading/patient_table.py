@@ -29,7 +29,9 @@ def load_patient_table(reader: Reader, path: Path, site_column: str | None, most
         role: [h for h in headers if simplify(h) not in taken] for role, headers in catalogue.usual_headers.items()
     }
     telling = [*catalogue.columns, "index_date", "text", *MODALITIES]
-    wanted = Wanted({**usual, **catalogue.unit_headers}, named, [telling, *([role] for role in named)], has_prose=True)
+    needs = [telling, *([role] for role in named)]
+    figures = [*_DATES, *(name for name, feature in catalogue.columns.items() if feature.kind == "number")]
+    wanted = Wanted({**usual, **catalogue.unit_headers}, named, needs, unit="id", figures=figures)
 
     def select(table: Table) -> dict[str, str]:
         if table.seems_headless and not table.has("id"):
@@ -47,9 +49,9 @@ def load_patient_table(reader: Reader, path: Path, site_column: str | None, most
                 listed.append(header)
         others = {role: table.text(role) for role in roles if role not in catalogue.columns}
         findings.roles |= {role: table.header_of(role) for role in others}
-        return others | select_features(reader, table, list(catalogue.columns)) | {"overflows": table.overflows}
+        return others | select_features(reader, table, list(catalogue.columns))
 
-    loaded = load(reader.database, "patients", path, wanted, reader.layout, select)
+    loaded = load(reader.database, "patients", path, wanted, reader.layout, select, reader.scrutiny)
     if len(loaded.fetch("true")) > most_rows:
         raise FedveilError(f"{path} has more than the limit of {most_rows:,} rows.")
     return loaded
@@ -78,14 +80,14 @@ def read_feature(reader: Reader, loaded: Loaded, name: str, where: str, position
 
 
 def read_visits(reader: Reader, path: Path, loaded: Loaded) -> Visits:
-    overflows = loaded.fetch("coalesce(overflows, false)") if "overflows" in loaded.columns else np.zeros(0, bool)
-    positions = np.arange(len(overflows)) + 1
+    positions = np.arange(len(loaded.fetch("true"))) + 1
+    is_lost = reader.left_out(loaded, PATIENTS, positions)
     if "id" in loaded.columns:
         patients = reader.patients(loaded, are_new=True)
-        reader.findings.count(PATIENTS, "row(s) without an id", positions[patients < 0])
+        reader.findings.count(PATIENTS, "row(s) without an id", positions[(patients < 0) & ~is_lost])
     else:
         patients, reader.ids = positions - 1, {str(position): position - 1 for position in positions.tolist()}
-    reader.findings.count(PATIENTS, "row(s) with more fields than the header", positions[overflows])
+    patients = np.where(is_lost, -1, patients)
     order, is_surplus = np.argsort(patients, kind="stable"), np.zeros(len(patients), bool)
     is_surplus[order] = (ranks_of(patients[order]) >= MAX_VISITS_OF_ONE) & (patients[order] >= 0)
     why = f"row(s) past the limit of {MAX_VISITS_OF_ONE:,} for one patient"
@@ -95,23 +97,23 @@ def read_visits(reader: Reader, path: Path, loaded: Loaded) -> Visits:
     for number, name in enumerate(reader.catalogue.columns):
         if f"value_{name}" in loaded.columns:
             values[:, number] = read_feature(reader, loaded, name, PATIENTS, positions)
-    values[overflows] = np.nan
-    days = reader.days(path, loaded, _DATES)
+    days = reader.days(path, loaded, _DATES, PATIENTS, positions)
     for role, column in zip(_DATES, days, strict=True):
         if role in loaded.columns:
-            reader.findings.count(PATIENTS, f"row(s) with no {role} that can be read", positions[np.isnan(column)])
+            undated = positions[np.isnan(column) & ~is_lost]
+            reader.findings.count(PATIENTS, f"row(s) with no {role} that can be read", undated)
     index_day, first_seen, birth_day = days
     return Visits(
         positions,
-        np.where(overflows | is_surplus, -1, patients),
+        np.where(is_surplus, -1, patients),
         reader.texts(loaded, "id"),
         reader.texts(loaded, "site"),
         index_day,
         first_seen,
         birth_day,
         values,
-        np.where(overflows, "", reader.texts(loaded, "text")),
-        *(np.where(overflows, "", _image_files(reader, path, loaded, each, positions)) for each in MODALITIES),
+        reader.texts(loaded, "text"),
+        *(_image_files(reader, path, loaded, each, positions) for each in MODALITIES),
     )
 
 

@@ -8,14 +8,18 @@ import numpy as np
 from fedveil.errors import FedveilError
 from fedveil.tasks.nephropathy.catalogue import Catalogue, unit_key
 from fedveil.tasks.nephropathy.reading import values
-from fedveil.tasks.nephropathy.reading.charts import Integers, Numbers, Texts
+from fedveil.tasks.nephropathy.reading.charts import Integers, Mask, Numbers, Texts
 from fedveil.tasks.nephropathy.reading.findings import Findings
 from fedveil.tasks.nephropathy.reading.ids import PATIENT_MACRO
 from fedveil.tasks.nephropathy.reading.values import Cells, Coded
 from fedveil.tasks.nephropathy.source import ClinicalFormat
-from fedveil.tasks.tables.dates import define_stamp, find_date_order
+from fedveil.tasks.tables.date_order import DateVote, out_of_order
+from fedveil.tasks.tables.dates import define_stamp
+from fedveil.tasks.tables.faults import Fault, Scrutiny
+from fedveil.tasks.tables.format import DateOrder
 from fedveil.tasks.tables.headers import simplify
 from fedveil.tasks.tables.loading import Loaded, connect
+from fedveil.tasks.tables.repeats import find_repeats
 
 _MACROS = r"""
 -- The date as it is written, whatever offset follows it.
@@ -44,16 +48,35 @@ _PLAUSIBLE_DAYS = (-36_500, 110_000)
 
 
 class Reader:
-    def __init__(self, catalogue: Catalogue, layout: ClinicalFormat, *, examines: bool) -> None:
-        """Only one that `examines` works the dates' order out from the file as a whole. A job's never does."""
+    def __init__(self, catalogue: Catalogue, layout: ClinicalFormat, scrutiny: Scrutiny) -> None:
+        """A job's reader never works the dates' order out from the files as a whole. The others do."""
         _check_settings(catalogue, layout)
         self.catalogue, self.layout = catalogue, layout
         self.database = connect()
         self.database.execute(f"{PATIENT_MACRO}; {_MACROS}")
         self.findings = Findings()
         self.ids: dict[str, int] = {}
-        self.date_order = layout.date_order
-        self._examines = examines
+        self.scrutiny = scrutiny
+        self.dates = DateVote(layout.date_order, _without_digits)
+        self.orders_used: set[DateOrder | None] = set()
+        """The order can change while the tables are read, as more of them vote."""
+        self._examines = scrutiny is not Scrutiny.JOB
+
+    def left_out(self, loaded: Loaded, where: str, positions: Integers) -> Mask:
+        """The rows that have a fault, or repeat those of another file. Each is counted under its cause."""
+        is_lost = np.zeros(len(positions), bool)
+        for fault, rows in loaded.faults().items():
+            self.findings.count(where, f"row(s) with {fault.cause}", positions[rows])
+            is_lost |= rows & (fault > 0)
+        # Without ids, two rows that are alike may well be two patients.
+        if len(loaded.parts) > 1 and "id" in loaded.columns:
+            keys = loaded.fetch("hash(patient_of(id))")
+            self.orders_used.add(order := self.dates.order)
+            repeats = find_repeats(loaded, keys, ~is_lost, order, keyed_roles=[["id"]], keeps_other_roles=True)
+            self.findings.count(where, f"row(s) with {Fault.REPEAT.cause}, which counts once", positions[repeats])
+            loaded.blank_out(repeats)
+            is_lost |= repeats
+        return is_lost
 
     def coded(self, loaded: Loaded, expression: str) -> Coded:
         distinct = f"SELECT DISTINCT ({expression})::VARCHAR AS word FROM {loaded.rows} WHERE word NOTNULL"
@@ -92,26 +115,26 @@ class Reader:
             self.ids = {text: place for place, text in enumerate(ids.texts[1:])}
         return np.array([self.ids.get(text, -1) for text in ids.texts], np.int64)[ids.places]
 
-    def days(self, path: Path, loaded: Loaded, columns: Sequence[str]) -> list[Numbers]:
-        present = [column for column in columns if column in loaded.columns]
-        if self._examines and present:
-            dates = " UNION ".join(f"SELECT {column} AS start_text FROM {loaded.name}" for column in present)
-            unsure = r"regexp_matches(start_text, '^\D*\d\d?\D')"
-            self.database.execute(f"CREATE OR REPLACE TABLE dates AS SELECT * FROM ({dates}) WHERE {unsure}")
-            table = Loaded(self.database, "dates", {"start_text"})
-            self.date_order = find_date_order(path, [table], self.date_order, _without_digits)
-        return [self._days_in(loaded, column) for column in columns]
+    def days(
+        self, path: Path, loaded: Loaded, columns: Sequence[str], where: str, positions: Integers
+    ) -> list[Numbers]:
+        for column in columns if self._examines else ():
+            self.dates.count(path, loaded, column)
+        return [self._days_in(loaded, column, where, positions) for column in columns]
 
-    def _days_in(self, loaded: Loaded, column: str) -> Numbers:
-        days = np.full(len(loaded.fetch("true")), np.nan)
+    def _days_in(self, loaded: Loaded, column: str, where: str, positions: Integers) -> Numbers:
+        days = np.full(len(positions), np.nan)
         if column in loaded.columns:
             # The macro for every spelling is slow to prepare, and most tables have no need of it.
             call = f"iso_day({column})"
             if loaded.fetch(f"{column} NOTNULL AND {call} ISNULL").any():
-                define_stamp(loaded, self.date_order)
+                self.orders_used.add(order := self.dates.order)
+                define_stamp(loaded, order)
                 self.database.execute(_DAY_MACRO)
                 call = f"day_of({column}, '{_WITHIN_YEAR.get(column, '-07-01')}')"
-            days = loaded.fetch(f"coalesce({call}::DOUBLE, 'NaN')")
+                cause, rows = out_of_order(loaded, column, order)
+                self.findings.count(where, f"row(s) with {cause}", positions[rows])
+            days = loaded.fetch(f"coalesce(try({call})::DOUBLE, 'NaN')")
         return np.where((days > _PLAUSIBLE_DAYS[0]) & (days < _PLAUSIBLE_DAYS[1]), days, np.nan)
 
     def read(self, name: str, cells: Cells, units: Coded, where: str, positions: Integers) -> Numbers:

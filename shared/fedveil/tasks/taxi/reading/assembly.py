@@ -5,10 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fedveil.tasks.tables.date_order import out_of_order
+from fedveil.tasks.tables.faults import Fault
 from fedveil.tasks.tables.loading import Loaded
+from fedveil.tasks.tables.repeats import Keys, find_repeats
 from fedveil.tasks.taxi.reading import traces
 from fedveil.tasks.taxi.reading.clock import Stamps
-from fedveil.tasks.taxi.reading.selection import RowKind
+from fedveil.tasks.taxi.reading.selection import START_ROLES, RowKind
 from fedveil.tasks.taxi.reading.times import read_stamps
 from fedveil.tasks.taxi.reading.traces import JOIN_SECONDS, NO_ROW, Fixes, Rows
 from fedveil.tasks.taxi.reading.zones import Zones
@@ -16,6 +19,9 @@ from fedveil.tasks.taxi.source import TripFormat
 from fedveil.tasks.taxi.trips import Degrees, Mask, Times, Trips
 
 _NO_TIME = np.datetime64("NaT", "s")
+_POSITIONS_SHOWN = 5
+# Odd, with its bits well mixed.
+_KEY_FACTOR = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Sieve:
@@ -24,6 +30,13 @@ class Sieve:
     def __init__(self, rows: int) -> None:
         self.kept = np.ones(rows, bool)
         self.dropped: Counter[str] = Counter()
+        self.notes: list[str] = []
+        """Where the rows with a fault are. They never quote one."""
+
+    def point_out(self, cause: str, rows: Mask) -> None:
+        if len(numbers := np.flatnonzero(rows) + 1):
+            shown = ", ".join(map(str, numbers[:_POSITIONS_SHOWN])) + ", ..." * (len(numbers) > _POSITIONS_SHOWN)
+            self.notes.append(f"{len(numbers):,} row(s) with {cause} (number {shown}).")
 
     def drop(self, reason: str, rows: Mask) -> None:
         if count := np.count_nonzero(self.kept & rows):
@@ -48,7 +61,7 @@ class Assembly:
 
     def fixes(self, loaded: Loaded) -> tuple[Fixes, Sieve]:
         stamps, places = self._stamps(loaded, "start"), self._places(loaded, "start")
-        sieve = Sieve(len(stamps.values))
+        sieve = self._sieve(loaded, stamps)
         vehicles, times = self._vehicles_and_times(loaded, stamps, sieve)
         for reason, rows in places.problems.items():
             sieve.drop(reason, rows)
@@ -60,15 +73,19 @@ class Assembly:
     ) -> tuple[Trips, Rows, Sieve]:
         """Also gives the row of each trip's pickup. All other rows are dropped."""
         stamps = self._stamps(loaded, "start")
-        sieve = Sieve(len(stamps.values))
-        sieve.drop("no readable time", np.isnat(stamps.values))
+        sieve = self._sieve(loaded, stamps)
         if "site" in loaded.columns:
             sieve.drop("no site name", loaded.fetch("site ISNULL"))
-        places = self._places(loaded, "start")
+        places, local_times = self._places(loaded, "start"), stamps.on_wall_clock(self.timezone)
+        if len(loaded.parts) > 1:
+            keys, order = _keys_of(loaded, local_times, places), self.layout.date_order
+            repeats = find_repeats(loaded, keys, sieve.kept, order, keyed_roles=START_ROLES)
+            sieve.point_out(f"{Fault.REPEAT.cause}, which counts once", repeats)
+            sieve.drop(Fault.REPEAT.cause, repeats)
         if kind != RowKind.TRIPS or fixes is not None:
             vehicles, times = self._vehicles_and_times(loaded, stamps, sieve)
             places = _joined(places, fixes, vehicles, times)
-        starts = Trips(stamps.on_wall_clock(self.timezone), places.lat, places.lon)
+        starts = Trips(local_times, places.lat, places.lon)
 
         if kind == RowKind.TRIPS:
             ends = self._ends(loaded, stamps, fixes) if with_dropoffs else None
@@ -84,6 +101,19 @@ class Assembly:
             sieve.drop(reason, rows & ~has_end)
         trips = Trips(starts.times, starts.lat, starts.lon, ends)
         return trips if sieve.kept.all() else trips.select(sieve.kept), np.flatnonzero(sieve.kept), sieve
+
+    def _sieve(self, loaded: Loaded, stamps: Stamps) -> Sieve:
+        """A sieve that has dropped the rows with a fault, and those without a time."""
+        sieve = Sieve(len(stamps.values))
+        for fault, rows in loaded.faults().items():
+            sieve.point_out(fault.cause, rows)
+            if fault > 0:
+                sieve.drop(fault.cause, rows)
+        is_timeless = sieve.kept & np.isnat(stamps.values)
+        if "start_text" in loaded.columns and is_timeless.any():
+            sieve.point_out(*out_of_order(loaded, "start_text", self.layout.date_order))
+        sieve.drop("no readable time", is_timeless)
+        return sieve
 
     def _ends(self, loaded: Loaded, starts: Stamps, fixes: Fixes | None) -> Trips | None:
         has_times = bool({"end_text", "end_wall", "end_utc"} & loaded.columns)
@@ -111,7 +141,6 @@ class Assembly:
 
     def _vehicles_and_times(self, loaded: Loaded, stamps: Stamps, sieve: Sieve) -> tuple[traces.Vehicles, Times]:
         vehicles, times = loaded.ids("vehicle"), stamps.in_utc(self.timezone)
-        sieve.drop("no readable time", np.isnat(stamps.values))
         sieve.drop("no vehicle", vehicles == 0)
         # Two hours of one vehicle would be shuffled into one, and make trips that never happened.
         sieve.drop("a time that daylight saving repeats or skips", np.isnat(times))
@@ -130,6 +159,16 @@ class Assembly:
                 is_missing = np.isnan(lat)
             problems["a zone that is not among the zones"] = is_missing & (ids != 0)
         return _Places(lat, lon, problems | {"position 0, 0": is_missing & is_zero, "no readable position": is_missing})
+
+
+def _keys_of(loaded: Loaded, times: Times, places: _Places) -> Keys:
+    """A hash of each row's time, place and vehicle. A vehicle may be known by its file, which no column shows."""
+    keys = loaded.ids("vehicle")
+    degrees = (each.astype(np.float32).view(np.uint32).astype(np.uint64) for each in (places.lat, places.lon))
+    for part in (times.view(np.uint64), *degrees):
+        keys = (keys ^ part) * _KEY_FACTOR
+        keys ^= keys >> np.uint64(32)
+    return keys
 
 
 def _joined(places: _Places, fixes: Fixes | None, vehicles: traces.Vehicles, times: Times) -> _Places:

@@ -6,6 +6,7 @@ import numpy as np
 
 from fedveil.errors import FedveilError
 from fedveil.tasks.tables.dates import first_time
+from fedveil.tasks.tables.faults import Scrutiny
 from fedveil.tasks.tables.loading import Loaded
 from fedveil.tasks.taxi.reading.selection import ExportSelection, RowKind
 from fedveil.tasks.taxi.reading.times import read_stamps
@@ -13,7 +14,7 @@ from fedveil.tasks.taxi.reading.traces import look_like_fixes
 from fedveil.tasks.taxi.source import TripFormat
 
 _IF_TRIPS = "If each row is a trip, say so by naming its time, with --column pickup_time=HEADER."
-# A flag's two values must each have this share of the rows.
+# A flag's two values must each have this share of the rows, and more than one row.
 _LEAST_SHARE = 0.05
 
 
@@ -21,17 +22,26 @@ def require_places(path: Path, loaded: Loaded, selection: ExportSelection, layou
     def has_any(condition: str) -> bool:
         return bool(loaded.database.execute(f"SELECT 1 FROM {loaded.rows} WHERE {condition} LIMIT 1").fetchall())
 
-    if layout.traces or not has_any("true"):
+    if layout.traces or not has_any("coalesce(fault, 0) <= 0"):
         return
     filled = {name for name in {"start_lat", "start_zone"} & loaded.columns if has_any(f"{name} NOTNULL")}
-    headers = " and ".join(repr(header[:40]) for header in selection.place_headers)
     if not filled:
+        headers = _place_headers(selection)
         raise FedveilError(f"No row of {path} has a location: there is nothing that can be read under {headers}.")
-    if filled == {"start_zone"} and not layout.zones:
+    if filled == {"start_zone"}:
+        require_zones(path, selection, layout)
+
+
+def require_zones(path: Path, selection: ExportSelection, layout: TripFormat) -> None:
+    if not (layout.zones or layout.traces):
         raise FedveilError(
-            f"The locations in {path} are zone ids, under {headers}. Give the zones' centroids or GeoJSON as `zones` "
-            "in the site's settings, or with --zones."
+            f"The locations in {path} are zone ids, under {_place_headers(selection)}. Give the zones' centroids or "
+            "GeoJSON as `zones` in the site's settings, or with --zones."
         )
+
+
+def _place_headers(selection: ExportSelection) -> str:
+    return " and ".join(repr(header[:40]) for header in selection.place_headers)
 
 
 def refuse_other_rows(path: Path, loaded: Loaded, selection: ExportSelection, layout: TripFormat) -> None:
@@ -39,7 +49,8 @@ def refuse_other_rows(path: Path, loaded: Loaded, selection: ExportSelection, la
     for role, kind in (("event", RowKind.EVENTS), ("occupied", RowKind.FIXES)):
         if header := selection.hint_headers.get(role):
             flags = loaded.numbers(f"{role}_hint")
-            if min(np.count_nonzero(flags == 0), np.count_nonzero(flags == 1)) > _LEAST_SHARE * len(flags):
+            rarer = min(np.count_nonzero(flags == 0), np.count_nonzero(flags == 1))
+            if rarer > max(_LEAST_SHARE * len(flags), Scrutiny.SITE.spared):
                 raise FedveilError(
                     f"By its column {header[:40]!r}, the rows of {path} seem to be {kind}, and not trips. If so, name "
                     f"it as `{role}` under `columns` in the settings, or with --column {role}=HEADER. {_IF_TRIPS}"

@@ -2,17 +2,20 @@
 
 import logging
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
 from fedveil.errors import FedveilError
-from fedveil.tasks.tables.dates import find_date_order
+from fedveil.tasks.tables.date_order import DateVote
+from fedveil.tasks.tables.faults import Scrutiny
 from fedveil.tasks.tables.format import DateOrder
 from fedveil.tasks.tables.loading import Loaded, connect, explaining, load
 from fedveil.tasks.taxi.reading.assembly import Assembly
-from fedveil.tasks.taxi.reading.checks import advice_for, refuse_other_rows, require_places
+from fedveil.tasks.taxi.reading.checks import advice_for, refuse_other_rows, require_places, require_zones
 from fedveil.tasks.taxi.reading.selection import ExportSelection, RowKind, wanted_in_export, wanted_in_traces
 from fedveil.tasks.taxi.reading.times import require_clock
 from fedveil.tasks.taxi.reading.traces import Rows
@@ -45,19 +48,19 @@ class Export:
 
 def read_trips(path: Path, layout: TripFormat, timezone: str, *, with_dropoffs: bool = False) -> Export:
     """For a job. No row decides how another is read, and no value stops the reading."""
-    return _read(path, layout, timezone, None, with_dropoffs, examine=False)
+    return _read(path, layout, timezone, None, with_dropoffs, Scrutiny.JOB)
 
 
 def examine_trips(
     path: Path, layout: TripFormat, timezone: str, site_column: str | None = None, *, with_dropoffs: bool = False
 ) -> Export:
     """For a person. It finds the order of the dates, and refuses a file that would be misread or is of no use."""
-    return _read(path, layout, timezone, site_column, with_dropoffs, examine=True)
+    return _read(path, layout, timezone, site_column, with_dropoffs, Scrutiny.PERSON)
 
 
 def inspect_trips(path: Path, layout: TripFormat, timezone: str, *, with_dropoffs: bool = False) -> Export:
-    """For a service, whose log tells its operator what was read."""
-    export = examine_trips(path, layout, timezone, with_dropoffs=with_dropoffs)
+    """For a service, whose log tells its operator what was read. A file that is of no use is only warned of."""
+    export = _read(path, layout, timezone, None, with_dropoffs, Scrutiny.SITE)
     log.info("%s holds %d trips; rows left out: %s", path, len(export.trips), describe_dropped(export.dropped))
     for note in export.notes:
         log.info("%s", note)
@@ -69,42 +72,51 @@ def describe_dropped(dropped: Counter[str]) -> str:
 
 
 def _read(
-    path: Path, layout: TripFormat, timezone: str, site_column: str | None, with_dropoffs: bool, *, examine: bool
+    path: Path, layout: TripFormat, timezone: str, site_column: str | None, with_dropoffs: bool, scrutiny: Scrutiny
 ) -> Export:
+    examine = scrutiny is not Scrutiny.JOB
     zones, selection = read_zones(layout), ExportSelection(layout, with_dropoffs=with_dropoffs, with_hints=examine)
     with connect() as database, explaining(path, layout):
         for meaning, word in layout.values.items():
             database.execute(f"SET VARIABLE {meaning} = id_of(?::VARCHAR)", [word])
         wanted = wanted_in_export(layout, site_column)
-        tables = [loaded := load(database, "export", path, wanted, layout, selection, with_repeats=examine)]
+        tables = [loaded := load(database, "export", path, wanted, layout, selection, scrutiny)]
         if layout.traces:
             plain = layout.model_copy(update={"sheets": (), "header": None})
-            tables.append(load(database, "traces", layout.traces, wanted_in_traces(layout), plain, selection.of_traces))
+            wanted = wanted_in_traces(layout)
+            tables.append(load(database, "traces", layout.traces, wanted, plain, selection.of_traces, scrutiny))
         kind = selection.kind or RowKind.TRIPS
         if examine:
-            require_places(path, loaded, selection, layout)
-            require_clock(path, loaded)
-            layout = layout.model_copy(update={"date_order": find_date_order(path, tables, layout.date_order)})
+            with _advising(scrutiny):
+                require_places(path, loaded, selection, layout)
+                require_clock(path, loaded)
+            if "start_lat" not in loaded.columns:
+                require_zones(path, selection, layout)
+            vote = DateVote(layout.date_order)
+            vote.count(path, loaded, "start_text")
+            if layout.traces:
+                vote.count(layout.traces, tables[1], "start_text")
+            vote.require_order(scrutiny)
+            layout = layout.model_copy(update={"date_order": vote.order})
             refuse_other_rows(path, loaded, selection, layout)
 
         assembly, fixes = Assembly(layout, timezone, zones), None
         notes = [f"{file} is no table, and was not read." for table in tables for file in table.skipped_files[:5]]
         notes += selection.notes
-        if loaded.repeats:
-            notes.append(
-                f"{loaded.repeats:,} rows stand in more than one file, and each copy counts. Do the files overlap?"
-            )
         if layout.traces:
             fixes, sieve = assembly.fixes(tables[1])
             notes.append(
                 f"The traces hold {len(fixes.keys):,} fixes. Rows left out: {describe_dropped(sieve.dropped)}."
             )
+            notes += [f"In the traces: {note}" for note in sieve.notes]
         trips, rows, sieve = assembly.trips(loaded, kind, fixes, with_dropoffs=with_dropoffs)
+        notes += sieve.notes
         if examine and sieve.dropped and not len(trips):
             advice = advice_for(sieve.dropped.most_common(1)[0][0], loaded, kind)
-            raise FedveilError(
-                f"{path} has no usable trip. Rows left out: {describe_dropped(sieve.dropped)}. {advice}".strip()
-            )
+            with _advising(scrutiny):
+                raise FedveilError(
+                    f"{path} has no usable trip. Rows left out: {describe_dropped(sieve.dropped)}. {advice}".strip()
+                )
         if with_dropoffs and trips.dropoffs is None:
             raise FedveilError(
                 f"The job counts drop-offs, but {path} lacks their time or place. Name dropoff_time or trip_seconds, "
@@ -115,6 +127,17 @@ def _read(
             sites, numbers = _read_sites(loaded)
             return replace(export, site_names=sites, site_of_trip=numbers[rows])
         return export
+
+
+@contextmanager
+def _advising(scrutiny: Scrutiny) -> Iterator[None]:
+    """For checks that one row can decide. They stop a person's command, and are only a warning in a service's log."""
+    try:
+        yield
+    except FedveilError as error:
+        if scrutiny is Scrutiny.PERSON:
+            raise
+        log.warning("%s", error)
 
 
 def _read_sites(loaded: Loaded) -> tuple[list[str], Rows]:

@@ -11,6 +11,12 @@ from fedveil.tasks.taxi.source import TripFormat
 
 _TIME_ROLES = ("pickup_time", "pickup_date", "time", "date")
 _PLACE_ROLES = ("pickup_lat", "lat", "pickup_point", "polyline", "pickup_zone", "zone")
+_FIGURES = (*_TIME_ROLES, "pickup_lat", "pickup_lon", "lat", "lon", "pickup_point", "polyline")
+# A trip's own time and place, which are compared as they were read, and not as they are spelt.
+START_ROLES = (
+    *(("pickup_time", "time"), ("pickup_date", "date"), ("am_pm",)),
+    *(("pickup_lat", "lat", "pickup_point"), ("pickup_lon", "lon")),
+)
 _WALL_CLOCK_TYPES = ("TIMESTAMP", "TIMESTAMP_S", "TIMESTAMP_MS", "TIMESTAMP_NS")
 _NUMBER = r"(-?\d+(?:\.\d+)?)"
 _PAIR = rf"{_NUMBER}[ ,]+{_NUMBER}"
@@ -25,11 +31,12 @@ class RowKind(StrEnum):
 def wanted_in_export(layout: TripFormat, site_column: str | None) -> Wanted:
     named = layout.columns | ({"site": site_column} if site_column else {})
     usual = names.USUAL_HEADERS | {"vague_event": names.VAGUE_EVENT_HEADERS}
-    return Wanted(usual, named, (_TIME_ROLES, (*_PLACE_ROLES, "vehicle")), names.IMPLIED_HEADERS)
+    return Wanted(usual, named, (_TIME_ROLES, (*_PLACE_ROLES, "vehicle")), names.IMPLIED_HEADERS, figures=_FIGURES)
 
 
 def wanted_in_traces(layout: TripFormat) -> Wanted:
-    return Wanted(names.USUAL_HEADERS, layout.trace_columns, (("time", "date"), ("lat",)), names.IMPLIED_HEADERS)
+    needs = (("time", "date"), ("lat",))
+    return Wanted(names.USUAL_HEADERS, layout.trace_columns, needs, names.IMPLIED_HEADERS, figures=_FIGURES)
 
 
 class ExportSelection:
@@ -77,7 +84,7 @@ class ExportSelection:
             )
         if table.has("site"):
             columns["site"] = table.text("site")
-        if kind != RowKind.TRIPS or layout.traces:
+        if kind != RowKind.TRIPS or layout.traces or layout.vehicle_per_file:
             columns["vehicle"] = self._vehicle(table, own_file=kind == RowKind.FIXES and len(table.headers) <= 4)
         if kind == RowKind.FIXES:
             columns["flag"] = _is_occupied(table, "occupied")
@@ -167,10 +174,10 @@ def _time(table: Table, end: str, clocks: tuple[str, ...], days: tuple[str, ...]
     if role is None:
         return {}
     if table.type_of(role).startswith("TIMESTAMP") and table.type_of(role) not in _WALL_CLOCK_TYPES:
-        return {f"{end}_utc": f"try(make_timestamp(epoch_us({table.value(role)})))"}
+        return {f"{end}_utc": f"try(make_timestamp(epoch_us({table.value(role)}::TIMESTAMPTZ)))"}
     says_utc = {f"{end}_says_utc": "true"} if simplify(table.header_of(role)).endswith("utc") else {}
     if table.type_of(role) in _WALL_CLOCK_TYPES:
-        return {f"{end}_wall": f"try_cast({table.value(role)} AS TIMESTAMP)"} | says_utc
+        return {f"{end}_wall": f"try({table.value(role)}::TIMESTAMP)"} | says_utc
     text = table.text(role)
     if clock and day:
         # A spreadsheet gives a bare date the time 00:00, and a bare clock a day in 1899.

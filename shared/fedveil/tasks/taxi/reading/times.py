@@ -19,7 +19,7 @@ def read_stamps(loaded: Loaded, end: str, order: DateOrder | None, *, in_utc: bo
     readings = {f"{end}_wall": "wall({})", f"{end}_utc": "utc({})", f"{end}_text": "stamp({})"}
     cases = [f"WHEN {name} NOTNULL THEN {sql.format(name)}" for name, sql in readings.items() if name in loaded.columns]
     # One number for the seconds and whether they are UTC, so that the text is read only once.
-    packed = loaded.fetch(f"coalesce(CASE {' '.join(cases)} END, {_NOT_A_TIME})::BIGINT")
+    packed = loaded.fetch(f"coalesce(try(CASE {' '.join(cases)} END), {_NOT_A_TIME})::BIGINT")
     seconds = (packed >> 1).view("datetime64[s]")
     is_plausible = (seconds >= np.datetime64("1900-01-01")) & (seconds < np.datetime64("2201-01-01"))
     seconds[~is_plausible] = np.datetime64("NaT")

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedveil.errors import FedveilError
+from fedveil.tasks.tables.faults import Fault, Scrutiny
 from fedveil.tasks.tables.format import TableFormat
 from fedveil.tasks.tables.headers import Wanted
 from fedveil.tasks.tables.loading import Table, connect, explaining, load
@@ -61,7 +62,8 @@ def read_zones(layout: TripFormat) -> Zones | None:
     path = layout.zones
     if path is None:
         return None
-    wanted = Wanted(_HEADERS, {"id": layout.zone_column} if layout.zone_column else {}, (("lat",), ("lon",)))
+    named = {"id": layout.zone_column} if layout.zone_column else {}
+    wanted = Wanted(_HEADERS, named, (("lat",), ("lon",)), figures=("lat", "lon"))
     if path.suffix.lower() in (".geojson", ".json"):
         return _read_geojson(path, wanted)
 
@@ -79,7 +81,11 @@ def read_zones(layout: TripFormat) -> Zones | None:
         }
 
     with connect() as database:
-        loaded = load(database, "zones", path, wanted, TableFormat(encoding=layout.encoding), select)
+        loaded = load(database, "zones", path, wanted, TableFormat(encoding=layout.encoding), select, Scrutiny.PERSON)
+        # Zones are public, and a lost one would take all its trips with it. A footer is no zone.
+        for fault, rows in loaded.faults().items():
+            if fault > 0 and fault not in (Fault.FRAGMENT, Fault.HEADER):
+                raise FedveilError(f"Row {rows.argmax() + 1:,} of {path} has {fault.cause}.")
         ids, lat, lon = loaded.ids("id"), loaded.numbers("lat"), loaded.numbers("lon")
         return _merge(path, ids, loaded.fetch("coalesce(name, '')").tolist(), lat, lon, np.ones(len(ids)), [])
 
