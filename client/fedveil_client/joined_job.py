@@ -71,15 +71,16 @@ class JoinedJob:
         """How long a contribution takes on this machine. It is measured on blank units, so it is public."""
         if purpose == SUMMARY:
             return 0
+        # Not the job's own, whose draws would then depend on how quick the machine is.
+        randomness, task = Randomness.secure(), self._task
         if purpose == TRAINING:
             blank, one_step = self._table("training").without_units(), replace(self._plan.round, steps=1)
-            trainer = self._new_trainer(copy.deepcopy(self._network), blank, one_step)
+            trainer = self._new_trainer(copy.deepcopy(self._network), blank, one_step, randomness)
             return self._plan.round.steps * seconds_of_work(partial(trainer.update, get_weights(self._network)))
+        blank = self._table("validation" if purpose == VALIDATION else "evaluation").without_units()
         if purpose == VALIDATION:
-            blank = self._table("validation").without_units()
-            return seconds_of_work(lambda: self._task.validation_loss(*self._outputs_for(blank)))
-        blank = self._table("evaluation").without_units()
-        return seconds_of_work(lambda: self._task.scores(*self._outputs_for(blank), np.ones(self._task.summary_size)))
+            return seconds_of_work(lambda: task.validation_loss(*self._outputs_for(blank, randomness)))
+        return seconds_of_work(lambda: task.scores(*self._outputs_for(blank, randomness), np.ones(task.summary_size)))
 
     def contribution(self, purpose: Purpose, model: GlobalModel) -> Ring:
         if purpose == SUMMARY:
@@ -99,9 +100,11 @@ class JoinedJob:
 
     @cached_property
     def _trainer(self) -> LocalTrainer:
-        return self._new_trainer(self._network, self._table("training"), self._plan.round)
+        return self._new_trainer(self._network, self._table("training"), self._plan.round, self._randomness)
 
-    def _new_trainer(self, network: nn.Module, table: Table, steps: TrainingRound) -> LocalTrainer:
+    def _new_trainer(
+        self, network: nn.Module, table: Table, steps: TrainingRound, randomness: Randomness
+    ) -> LocalTrainer:
         training = self._job.training
         return LocalTrainer(
             network,
@@ -109,7 +112,7 @@ class JoinedJob:
             table,
             steps,
             training.learning_rate,
-            self._randomness,
+            randomness,
             optimiser=training.optimiser,
             fedprox=training.fedprox,
         )
@@ -126,21 +129,23 @@ class JoinedJob:
         assert release is not None
         self._ledger.charge(self._id, release.name)
         set_weights(self._network, model.weights)
-        return add_noise(self._task.validation_loss(*self._outputs_for(table)), release, self._randomness)
+        exact = self._task.validation_loss(*self._outputs_for(table, self._randomness))
+        return add_noise(exact, release, self._randomness)
 
     def _evaluate(self, model: GlobalModel) -> Vector:
         release, table = self._plan.evaluation, self._table("evaluation")
 
         def noised_scores() -> Vector:
             set_weights(self._network, model.weights)
-            return add_noise(self._task.scores(*self._outputs_for(table), model.summary), release, self._randomness)
+            exact = self._task.scores(*self._outputs_for(table, self._randomness), model.summary)
+            return add_noise(exact, release, self._randomness)
 
         about = hashlib.sha256(model.weights.tobytes() + model.summary.tobytes()).hexdigest()
         return self._ledger.release(self._id, release.name, about, noised_scores)
 
-    def _outputs_for(self, table: Table) -> tuple[Tensor, Tensor, Tensor]:
+    def _outputs_for(self, table: Table, randomness: Randomness) -> tuple[Tensor, Tensor, Tensor]:
         everyone = Batches(table, 1, Clipper(self._network, self._task.losses))
-        return outputs_for_all(self._network, everyone, self._randomness)
+        return outputs_for_all(self._network, everyone, randomness)
 
     def _release_survey(self, name: str, exact: Vector) -> Vector:
         release = self._plan.survey_release(name)

@@ -61,7 +61,11 @@ class Hospital:
     def note(self, table, numbers):
         if self.site == "a" and (rows := numbers[numbers != BLANK].tolist()):
             parts = parts_of(IDS, 0)
-            ids = [each for each, part in zip(IDS, parts, strict=True) if (part == Part.TEST) == (self.release == "evaluation")]
+            ids = [
+                each
+                for each, part in zip(IDS, parts, strict=True)
+                if (part == Part.TEST) == (self.release == "evaluation")
+            ]
             self.seen.setdefault(self.release, set()).update(ids[row] for row in rows)
 
     def cached(self):

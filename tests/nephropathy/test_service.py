@@ -139,6 +139,17 @@ def test_an_opt_out_takes_effect_while_it_runs_and_a_lost_list_stops_all_answers
     assert status("s3-000010") == 200
 
 
+def test_so_does_a_list_that_the_settings_name_while_it_runs(site, client):
+    def status():
+        return client.get("/v1/patient", params={"id": "s3-000011"}).status_code
+
+    assert status() == 200
+    (site / "other.txt").write_text("s3-000011")
+    (site / "site.toml").write_text((site / "site.toml").read_text().replace("out.txt", "other.txt"))
+    assert status() != 200
+    wait_until(lambda: status() == 404)
+
+
 def test_a_new_model_serves_only_once_the_operator_chooses_it(site, client):
     receive(site, "0b0b0b0b", seed=1)
     wait_until(lambda: "waits for" in fedveil("site", "model", "list", cwd=site).stdout)

@@ -241,7 +241,10 @@ def test_a_late_export_is_warned_of_at_the_site(federation, caplog):
 def test_a_site_whose_file_is_gone_sends_only_a_code(federation):
     (federation.folder / "a/trips.parquet").unlink()
     assert federation.run(small_job()).state == State.FINISHED
-    assert next(reply for site, _, reply in federation.history if site == "a").refusal == site_pb2.DATA_UNAVAILABLE
+    replies = [reply for site, _, reply in federation.history if site == "a"]
+    assert {reply.refusal for reply in replies} == {0, site_pb2.DATA_UNAVAILABLE}
+    assert not any(reply.masked_vector for reply in replies)
+    assert not any(job.charges for job in federation.history_of("a").jobs.values())
 
 
 def test_cancelling_keeps_the_last_model_and_frees_the_sites(federation):

@@ -41,6 +41,8 @@ class Run:
         self.federation.on_request, self.federation.on_reply = self.note_site, self.decode_reply
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(joined_job, "add_noise", self.pinned(joined_job.add_noise, lambda args: (args[1].name, 1)))
+            # Steps on blank units, which release nothing. test_schedule.py covers them.
+            patch.setattr(joined_job.JoinedJob, "seconds_for", lambda *_: 0)
             patch.setattr(local, "private_gradients", self.pinned_steps(local.private_gradients))
             assert self.federation.run(job).state == State.FINISHED
 

@@ -119,7 +119,11 @@ def test_a_patients_visits_change_neither_the_work_nor_the_time_of_any_reply(tmp
 def test_the_comparison_sees_a_step_that_takes_every_visit(tmp_path):
     with planted.every_visit_and_no_schedule():
         without, with_many = (replies_of_a_hospital(tmp_path / str(visits), visits) for visits in (0, 100))
-    assert [each[0] for each, other in zip(without, with_many, strict=True) if each[1] != other[1]] == ["mask"] * 4
+    (_, sooner, less), (_, later, more) = (
+        [each for each in run if each[0] == "mask"][1] for run in (without, with_many)
+    )
+    assert sooner < later
+    assert len(less) < len(more)
 
 
 @pytest.mark.parametrize(
@@ -142,7 +146,9 @@ def test_work_ends_on_its_schedule_also_if_it_fails(monkeypatch, work, doubles, 
 def readings(monkeypatch):
     """Grows by one whenever a site reads its export."""
     read, honest = [], TaxiTask.read
-    monkeypatch.setattr(TaxiTask, "read", lambda task, source, *rest: read.append(source) or honest(task, source, *rest))
+    monkeypatch.setattr(
+        TaxiTask, "read", lambda task, source, *rest: read.append(source) or honest(task, source, *rest)
+    )
     return read
 
 
