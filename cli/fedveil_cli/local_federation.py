@@ -44,7 +44,7 @@ def run_federation(
         # Whoever runs this holds all the data and wrote the job, so the sites allow what it asks.
         policy = {"allow_without_noise": not privacy.noise, "allow_future_days": True, "max_memory_mb": 1_000_000}
         # They all read at once, on one machine.
-        sites, reading_seconds = {}, 1 + len(rehearsal.sites) / 4
+        sites, reading_seconds = {}, 4 + len(rehearsal.sites) / 8
         for number, name in enumerate(rehearsal.sites):
             folder = work / f"site-{number}"
             folder.mkdir()
