@@ -25,6 +25,7 @@ from fedveil_cli.output import say, write_output
 
 if TYPE_CHECKING:
     from fedveil_client.reporting.statement import Statement
+    from fedveil_client.settings import SiteSettings
 
 _HEAD_DIGITS = 64
 
@@ -135,7 +136,7 @@ def verify(
 
     if head is not None and len(head.strip()) != _HEAD_DIGITS:
         raise FedveilError(f"--head takes a whole hash, of {_HEAD_DIGITS} digits.")
-    entries = AuditLog(_checked(ledger) if ledger else site_settings(config).state).read_new()
+    entries = AuditLog(_checked(ledger) if ledger else _paired(config).state).read_new()
     noted = [entry for entry in entries if head and entry.hash == head.strip().lower()]
     if head is not None and not noted:
         raise FedveilError(
@@ -190,7 +191,7 @@ def recover(
     if aside := write_off(settings.state, end, now, settings.for_the_record()["datasets"]):
         say(f"The damaged ledger is kept in {aside}.")
     unpair(settings.credentials)
-    say(f"Every record dated before {end} now counts as fully spent. One whose date is changed would escape that.")
+    say(f"Every record dated before {end} now counts as fully spent. Start the site again.")
 
 
 def _checked(ledger: Path) -> Path:
@@ -202,10 +203,19 @@ def _checked(ledger: Path) -> Path:
     return ledger
 
 
+def _paired(config: Path) -> "SiteSettings":
+    """The settings, once the ledger is known to be no older copy. The figures in such a copy would be too low."""
+    from fedveil_client.ledger.pairing import read_paired
+
+    settings = site_settings(config)
+    read_paired(settings.credentials, settings.state)
+    return settings
+
+
 def _statement(config: Path, ledger: Path | None) -> "Statement":
     from fedveil_client.reporting.statement import Statement
 
     if ledger:
         return Statement(_checked(ledger))
-    settings = site_settings(config)
+    settings = _paired(config)
     return Statement(settings.state, settings.for_the_record())

@@ -93,9 +93,11 @@ def print_waiting(statement: Statement) -> None:
         say(f"Job {job.id}, {terms.name}, has been waiting since {job.first_seen:%Y-%m-%d %H:%M} UTC.\n")
         # Through a hook, because TOML has no null for the keys that were left out.
         table = json.loads(terms.job_json, object_hook=lambda keys: {k: v for k, v in keys.items() if v is not None})
+        offered = Job.from_json(terms.job_json)
+        # The files that travel with a job, such as a catalogue, are pages long. Their hashes stand for them.
+        table["task"] = {key: value for key, value in table["task"].items() if key in offered.task.describe().table}
         say(indent(tomli_w.dumps(table), "  "))
         _print_effect(statement, cap, job.id, terms)
-        offered = Job.from_json(terms.job_json)
         least = max(statement.settings["policy"]["min_cohort"], offered.federation.min_sites)
         say(_MASKS.format(least=least, colluders=colluders_withstood(least)))
         say(f"\nTo decide: fedveil site approve {job.id}, or add --decline")
@@ -130,4 +132,5 @@ def _print_effect(statement: Statement, cap: Cap, job_id: str, terms: Terms) -> 
     periods = periods_after(statement.history, cap, job_id, terms)
     rows = [(period.days, show_spent(period.spent), show_spent(period.committed)) for period in periods]
     print_table([("RECORDS DATED", "NOW", "AT MOST"), *rows], "  ")
+    say("These are on the cap's own scale. The first job takes a larger step than its epsilon, and later ones less.")
     return max(period.committed for period in periods)

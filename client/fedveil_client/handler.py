@@ -102,6 +102,8 @@ class SiteHandler:
             reply = Reply(
                 refusal=self._refuse(error, request.join.job_id or request.open.job_id or request.finish.job_id)
             )
+        if reply.HasField("masked_vector") or reply.refusal == site_pb2.UPDATE_OUT_OF_RANGE:
+            reply.counter.CopyFrom(sign_counter(self._identity, self._ledger.history.counter))
         return _serialised(reply)
 
     def why_halted(self) -> str | None:
@@ -157,8 +159,7 @@ class SiteHandler:
             case "share":
                 return self._share(request.share.by_site)
             case "mask":
-                masked = self._mask(request.mask)
-                return Reply(masked_vector=masked, counter=sign_counter(self._identity, self._ledger.history.counter))
+                return Reply(masked_vector=self._mask(request.mask))
             case "confirm":
                 return Reply(survivors_signature=self._open_sum().participant.confirm(request.confirm.sites))
             case "unmask":
@@ -228,7 +229,12 @@ class SiteHandler:
         current = self._open_sum()
         opening = current.opening
         current.participant.accept_shares(sealed.by_site)
-        masked = current.participant.mask(current.work.contribution(opening.purpose, current.model))
+        try:
+            masked = current.participant.mask(current.work.contribution(opening.purpose, current.model))
+        except OutOfRange:
+            # This refusal follows from a charged update, so a restored ledger must not forget it either.
+            pair(self._settings.credentials, self._ledger.history)
+            raise
         purpose = Purpose.Name(opening.purpose).lower()
         sent = {
             "purpose": purpose,

@@ -27,7 +27,7 @@ from fedveil_client.settings import SiteSettings
 
 log = logging.getLogger(__name__)
 
-# For what a contribution does beside its work of a fixed shape: the charge, the noise and the opt-out list.
+# For what a contribution does beside its work of a fixed shape: the charge and the noise.
 _SECONDS_BESIDE_THE_WORK = 0.05
 # Freeing the records is far quicker than reading them.
 _FREEING_SHARE = 1 / 16
@@ -73,10 +73,12 @@ class PacedJob:
             raise ProtocolError("the job has no early stopping")
         self.check_readable()
         work = self._work or self._read()
+        with self._time_for_reading() as schedule:
+            if not self._follow_opt_outs(work):
+                schedule.waive()
         if purpose not in self._seconds:
             self._seconds[purpose] = _SECONDS_BESIDE_THE_WORK + MARGIN * work.seconds_for(purpose)
         with Schedule(self._seconds[purpose]):
-            self._follow_opt_outs(work)
             return work.contribution(purpose, model)
 
     def close(self) -> None:
@@ -90,7 +92,7 @@ class PacedJob:
             "Reading %s for job %s. The answer leaves after %.3g s.", self._dataset, self.id, self._reading_seconds
         )
         self._ledger.check_open(self.id)
-        with Schedule(self._reading_seconds, doubles=True) as schedule:
+        with self._time_for_reading():
             with self._refusing_faults():
                 records = self.task.read(self._settings.source_now(self._dataset), self._workplace)
             device, randomness = self._workplace.device, Randomness.secure()
@@ -98,19 +100,28 @@ class PacedJob:
             work.prepare()
             self._follow_opt_outs(work)
         self._work = work
+        return work
+
+    @contextmanager
+    def _time_for_reading(self) -> Iterator[Schedule]:
+        """For work whose amount the records decide."""
+        with Schedule(self._reading_seconds, doubles=True) as schedule:
+            yield schedule
         if schedule.multiple > 1:
             seconds = schedule.multiple * self._reading_seconds
             log.warning(
                 "Reading overran, so the answer took %.3g s. Raise datasets.%s.reading_seconds.", seconds, self._dataset
             )
             self._ledger.record("late", self.id, {"planned": self._reading_seconds, "seconds": seconds})
-        return work
 
-    def _follow_opt_outs(self, work: JoinedJob) -> None:
+    def _follow_opt_outs(self, work: JoinedJob) -> bool:
+        """Returns whether the list has changed. The server may see that it has, but not whom it names."""
         with self._refusing_faults():
             count = work.records.follow_opt_outs(self._settings.source_now(self._dataset))
         if count is not None:
+            log.info("Job %s leaves out %d who have opted out", self.id, count)
             self._ledger.record("opt_out", self.id, {"count": count})
+        return count is not None
 
     @contextmanager
     def _refusing_faults(self) -> Iterator[None]:
@@ -118,6 +129,8 @@ class PacedJob:
             yield
         except Exception as error:
             code = site_pb2.DATA_UNAVAILABLE if isinstance(error, FedveilError) else site_pb2.SITE_ERROR
+            # At once, since the refusal itself waits for its time.
+            log.warning("Cannot read %s: %s", self._dataset, error)
             self._fault = code, str(error), self._state_of_files(), time.monotonic()
             raise Refused(code, str(error)) from error
 
@@ -129,7 +142,7 @@ class PacedJob:
 def inspect_timed(dataset: str, source: Source) -> tuple[Source, str | None]:
     """Inspects the source, and gives a warning too if that took so long that a job's reading could overrun."""
     start, inspected = time.monotonic(), source.inspect()
-    if (seconds := time.monotonic() - start) < source.reading_seconds / 2:
+    if (seconds := time.monotonic() - start) < source.reading_seconds / 3:
         return inspected, None
     return inspected, (
         f"Reading {dataset} took {seconds:.1f} s. If a job takes over {source.reading_seconds:g} s, the server will "

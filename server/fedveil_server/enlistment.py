@@ -97,7 +97,7 @@ class Enlistment:
             if site not in online:
                 return self._fleet.absence(site)
             if site in self._min_cohorts:
-                return f"needs a cohort of {self._min_cohorts[site]}"
+                return f"ready, once {self._min_cohorts[site]} sites are"
             return refusals.describe(self._refusals[site]) if site in self._refusals else "joining"
 
         return {site: reason(site) for site in sorted(self._candidates() - set(self.ready()))}

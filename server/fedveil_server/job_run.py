@@ -116,6 +116,7 @@ class JobRun:
         return f"The reserved retries were spent, so the job ended after round {self._rounds_done}."
 
     def _summarise(self) -> None:
+        self._sums.report("the sites are reading their records, each for as long as its reading_seconds")
         summary, sites = self._sums.make(SUMMARY, 0, self._model, _read_counts)
         self._task.check_summary(plan_for(self._job), summary, len(sites))
         self._model = replace(self._model, summary=summary)

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from fedveil.identity.keys import fingerprint
+from fedveil.identity.keys import PublicKey, fingerprint
 from fedveil.job import Federation
 from fedveil.secagg.aggregator import Aggregator
 from fedveil.secagg.cohort import Cohort
@@ -59,17 +59,21 @@ class SecureSum:
             replies = self._ask("share", dict.fromkeys(adverts, request), "sealed_shares")
         inboxes = aggregator.route_shares({site: reply.sealed_shares.by_site for site, reply in replies.items()})
 
+        signed: list[tuple[PublicKey, Counter]] = []
+
         def add_and_forget(name: str, reply: Reply) -> Reply:
+            site = list(self.opening.cohort).index(name)
+            # A copy, or it would keep the whole reply in memory.
+            signed.append((self.cohort.members[site], Counter.FromString(reply.counter.SerializeToString())))
             if not reply.HasField("masked_vector"):
                 return Reply(refusal=reply.refusal)
-            aggregator.add_masked(list(self.opening.cohort).index(name), reply.masked_vector)
-            return Reply(masked_vector=b"", counter=reply.counter)
+            aggregator.add_masked(site, reply.masked_vector)
+            return Reply(masked_vector=b"")
 
         before_work()
         self.is_paid_for = True
         requests = {site: Request(mask=BytesBySite(by_site=inbox)) for site, inbox in inboxes.items()}
-        replies = self._ask("mask", requests, "masked_vector", add_and_forget)
-        signed = [(self.cohort.members[site], reply.counter) for site, reply in replies.items()]
+        self._ask("mask", requests, "masked_vector", add_and_forget)
         self.keep_counters({fingerprint(key): counter for key, counter in signed if is_genuine_counter(key, counter)})
         survivors = aggregator.name_survivors()
 

@@ -189,7 +189,7 @@ def report_text(folder):
 
 def test_the_report_does_not_claim_a_cap_that_was_lowered_after_the_jobs(federation):
     federation.run(small_job())
-    assert "were chosen is the cap, which lets them become over 99.9% sure" in report_text(federation.folder / "a")
+    assert "such a server is the cap, which lets them become over 99.9% sure" in report_text(federation.folder / "a")
     federation.restart_site("a", dataset={"epsilon_cap": 1.0, "delta": 1e-9})
     text = report_text(federation.folder / "a")
     assert "has had, epsilon 10 with delta 1e-06, which lets them become over 99.9% sure" in text

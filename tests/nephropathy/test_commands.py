@@ -40,7 +40,9 @@ def run(tmp_path_factory):
     with (folder / PATIENT_TABLE).open("a") as table:
         table.write("nowhere,,2012-01-01,2018-01-01,60,male,5,7,130,30,0,50,10,0,3\n")
     training = {"rounds": 3, "steps_per_round": 3, "learning_rate": 0.05}
-    write_kidney_job(folder / "job.toml", task=EVERY_MODALITY, training=training, federation={"gather_seconds": 60})
+    # With less, the released figures of so few patients would be defined only for some seeds.
+    sections = {"privacy": {"epsilon": 30.0}, "task": EVERY_MODALITY | {"evaluation_share": 0.5}}
+    write_kidney_job(folder / "job.toml", **sections, training=training, federation={"gather_seconds": 60})
     (folder / "sitecustomize.py").write_text(SEED_THE_DAEMONS)
     done = succeeds("local", *GIVEN, "--out", "model", cwd=folder, env=os.environ | {"PYTHONPATH": str(folder)})
     assert "1 row(s) with a blank site (number 601)" in done.stdout

@@ -78,14 +78,15 @@ def test_an_unreadable_image_is_counted_by_position_and_stops_nothing(files):
     }
 
 
-def test_a_job_takes_only_a_patients_latest_images_and_counts_the_rest(files, monkeypatch):
-    monkeypatch.setattr("fedveil.tasks.nephropathy.examples.MAX_IMAGES_OF_ONE", 2)
-    (files.folder / "a.png").write_bytes(saved(PIXELS))
+@pytest.mark.parametrize(("limit", "value"), [("MAX_IMAGES", 2), ("MAX_PIXELS_OR_BYTES", 2_000_000)])
+def test_a_job_takes_only_a_patients_latest_images_and_counts_the_rest(files, monkeypatch, limit, value):
+    monkeypatch.setattr(f"fedveil.tasks.nephropathy.limits.{limit}", value)
+    Image.new("RGB", (1000, 1000)).save(files.folder / "a.png")
     rows = [f"{patient},1,{year}-01-01,a.png" for patient, year in [(1, 2021), (1, 2019), (1, 2020), (2, 2018)]]
     charts = files.charts("\n".join(["id,dkd,index_date,fundus", *rows]))
     inputs = examples_in(charts, kidney_job(task={"features": [], "fundus": TINY_CNN}).task).inputs
     assert inputs[torch.arange(4)][:, 0].tolist() == [1, 0, 1, 1]
-    assert problems_in(charts) == {"fundus image(s) past the limit of 2 for one patient": [2]}
+    assert problems_in(charts) == {"fundus image(s) past a job's limit for one patient": [2]}
 
 
 def test_an_opt_out_leaves_nothing_of_the_patient_in_the_cache(files):

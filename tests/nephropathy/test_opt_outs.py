@@ -6,6 +6,7 @@ import pytest
 import tomli_w
 
 from fedveil import config
+from fedveil.privacy import timing
 from fedveil.privacy.table import BLANK, Table
 from fedveil.tasks.nephropathy.cohort import Part, parts_of
 from fedveil.tasks.nephropathy.images.cache import Cache
@@ -93,7 +94,22 @@ def test_a_list_that_is_first_named_in_mid_job_applies_from_the_next_release(hos
     assert not hospital.cached() & leaving
     page = render_report(Statement(hospital.folder / "state"), datetime.now(UTC))
     assert "Opt-outs: 40." in page
+    assert "this job left out 40 patient(s)" in page
     assert not any(each in page for each in leaving)
+
+
+def test_a_changed_list_holds_the_reply_back_alike_whomever_it_names(hospital, monkeypatch):
+    waits = {}
+
+    def note(seconds):
+        if hospital.site == "a":
+            waits.setdefault(hospital.release, []).append(seconds)
+
+    monkeypatch.setattr(timing, "sleep", note)
+    lists = {2: ["nobody-here"], 3: IDS[:40]}
+    hospital.before = lambda release: release in lists and hospital.opt_out(*lists[release])
+    hospital.federation.run(kidney_job(task=EVERY_MODALITY, training={"rounds": 4}))
+    assert waits[2] == waits[3] == [30, *waits[4]]
 
 
 def test_a_list_that_is_named_between_jobs_applies_to_the_next(hospital):

@@ -6,10 +6,11 @@ import pytest
 
 from fedveil.identity import keys
 from fedveil.wire.counters import sign_counter
-from fedveil.wire.site_pb2 import LEDGER_RESTORED, Counter, Join, Request
+from fedveil.wire.site_pb2 import LEDGER_RESTORED, UPDATE_OUT_OF_RANGE, Counter, Join, Request
 from fedveil_client.ledger import audit_log, pairing
 from fedveil_client.ledger.audit_log import LedgerError
 from fedveil_client.ledger.ledger import Ledger
+from support.commands import refusal
 from support.federation import credentials_of
 from support.jobs import small_job
 from support.models import command
@@ -50,6 +51,26 @@ def test_a_restored_state_folder_does_not_start_until_it_is_recovered(federation
     recover(federation)
     federation.run(small_job())
     assert federation.refusals_of("a") == ["CAP_EXCEEDED"]
+
+
+@pytest.mark.parametrize("verb", ["report", "budget", "verify", "approve"])
+def test_nor_does_it_give_the_operator_figures_that_are_too_low(federation, verb):
+    restore = back_up(federation.folder / "a/state")
+    federation.run(small_job())
+    restore()
+    assert "older copy" in refusal("site", verb, "--config", federation.folder / "a/site.toml")
+
+
+def test_a_charge_that_is_answered_with_a_refusal_is_not_forgotten_either(federation):
+    restore = back_up(federation.folder / "a/state")
+    federation.run(small_job(training={"optimiser": "sgd", "learning_rate": 1.0, "clip": 1000.0, "sample_rate": 1e-3}))
+    last = [reply for site, _, reply in federation.history if site == "a" and reply.refusal == UPDATE_OUT_OF_RANGE][-1]
+    assert last.counter.count == federation.history_of("a").counter > counters_of(federation)[-1].count
+    assert last.counter.count in [each.count for each in federation.store.counters().values()]
+    assert f'"counter":{last.counter.count}' in (federation.folder / "a/credentials/ledger.json").read_text()
+    restore()
+    with pytest.raises(LedgerError, match="older copy"):
+        federation.restart_site("a")
 
 
 def test_a_backup_from_which_nothing_sent_is_missing_runs(federation):
@@ -135,17 +156,17 @@ def test_the_server_keeps_the_highest_counter_that_a_site_really_signed(federati
 
         highest, federation.on_reply = federation.store.counters()[key].count, swap
         federation.run(small_job(privacy={"epsilon": 1.0}))
-        assert federation.store.counters()[key].count == highest == 4
+        assert federation.store.counters()[key].count == highest == 10
 
 
-def test_the_counter_counts_the_vectors_sent_and_no_other_entry(federation):
+def test_the_counter_counts_the_charges_and_vectors_and_no_other_entry(federation):
     def add_an_entry(site, request):
         Ledger(federation.folder / site / "state").record("refuse", "", {"code": "SITE_ERROR", "reason": ""})
         return request
 
     federation.on_request = add_an_entry
     federation.run(small_job())
-    assert [counter.count for counter in counters_of(federation)] == [1, 2, 3, 4]
+    assert [counter.count for counter in counters_of(federation)] == [4, 6, 8, 10]
 
 
 @pytest.mark.parametrize("is_written", [False, True])

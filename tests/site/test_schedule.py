@@ -2,11 +2,13 @@
 
 import numpy as np
 import pytest
+import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from fedveil.privacy import timing
+from fedveil.privacy.table import BLANK, take
 from fedveil.privacy.timing import Schedule
 from fedveil.tasks.nephropathy.images.store import ImageStore
 from fedveil.tasks.nephropathy.task import NephropathyTask
@@ -114,6 +116,17 @@ def test_a_patients_visits_change_neither_the_work_nor_the_time_of_any_reply(tmp
     for _, seconds, work in (training, validation, evaluation):
         assert seconds > 0.05
         assert "image" in work
+
+
+@pytest.mark.parametrize("rows", [0, 3])
+def test_blank_slots_take_the_same_work_in_a_table_without_a_row(monkeypatch, rows):
+    def work_for(features):
+        with WorkClock(monkeypatch) as clock:
+            take(features, blank)
+        return clock.work
+
+    blank = torch.full((5,), BLANK)
+    assert work_for(torch.ones(rows, 4)) == work_for(torch.ones(1, 4))
 
 
 def test_the_comparison_sees_a_step_that_takes_every_visit(tmp_path):

@@ -349,3 +349,9 @@ def test_the_commands_name_the_cause_and_the_position_but_not_the_row(write):
         assert done.returncode == 0
         assert f"1 row(s) with {Fault.ENCODING.cause} (number 2)" in done.stdout
         assert "secret" not in done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(("stated", "ids"), [(True, ["p1", "p4"]), (False, ["p1", "p2", "p3", "p4"])])
+def test_the_operator_can_say_whether_lines_that_look_like_rows_are_one_cell(tmp_path, stated, ids):
+    (path := tmp_path / "patients.csv").write_text('id,age,notes\np1,51,"pasted:\np2,52,x\np3,53,y"\np4,54,z\n')
+    assert [each[0] for each in patients_in(read_patients(path, multiline_cells=stated))] == ids

@@ -58,6 +58,14 @@ def test_the_files_may_differ_in_layout_and_spelling(folder, other):
     assert (days_of(export), export.dropped) == ([13, 14], {REPEAT: 1})
 
 
+def test_one_trip_never_stands_for_several_that_differ(folder):
+    place, header = "2021-03-13 15:04:00,41.88,-87.5", "pickup_time,pickup_lat,pickup_lon"
+    others = [f"{header},trip_id,own{n}\n{place},{n},x\n" for n in range(5)]
+    bare = f"{header},dropoff_time,trip_seconds\n2021-03-14 09:00:00,41.9,-87.6,,\n"
+    without, with_one = (read_export(folder(bare + row, *others, name=str(len(row)))) for row in ("", f"{place},,\n"))
+    assert abs(len(with_one.trips) - len(without.trips)) <= 1
+
+
 def test_parquet_beside_csv(folder):
     path = folder(HEADER + A + B, HEADER + B + C)
     rows = duckdb.read_csv(str(path / "1.csv")).project(
@@ -70,10 +78,10 @@ def test_parquet_beside_csv(folder):
 
 @pytest.mark.parametrize("other", ["9" + A[1:], A.replace("12.50", "12.51"), A.replace("03-23", "03-24")])
 def test_rows_that_differ_in_a_shared_column_are_two_trips(folder, other):
-    """A third file that lacks the column does not make them one."""
-    assert days_of(
-        read_export(folder(HEADER + A, HEADER + other, "time,lat,lon\n" + A.split(",", 1)[1][:35] + "\n"))
-    ) == [13, 13]
+    assert days_of(read_export(folder(HEADER + A, HEADER + other))) == [13, 13]
+    # Only the columns of every file are compared, or the third file's row would stand for both.
+    bare = "time,lat,lon\n" + A.split(",", 1)[1][:35] + "\n"
+    assert read_export(folder(HEADER + A, HEADER + other, bare)).dropped == {REPEAT: 2}
 
 
 def test_the_same_row_in_two_vehicles_files_is_two_trips(folder):

@@ -84,7 +84,7 @@ class History:
     written_off_before: date | None = None
     written_off_datasets: set[str] = field(default_factory=set)
     counter: int = 0
-    """How far the ledger has come. It rises by one for each vector sent, and leaps at a write-off.
+    """How far the ledger has come. It rises by one for each charge and each vector sent, and leaps at a write-off.
 
     It leaves the site, so no entry that depends on a record may move it. A vector is sent only after its charges
     and stored values, so a copy of the ledger that has reached the same count holds all of those.
@@ -154,6 +154,7 @@ class History:
                     self.models[entry.job] = detail["outcome"] == "kept"
             case "charge":
                 self.jobs[entry.job].charges[detail["item"]] += 1
+                self.counter += 1
                 self._note_charged({self.jobs[entry.job].terms.dataset})
             case "release":
                 self.jobs[entry.job].releases[detail["item"]] = Release(detail["about"], np.array(detail["value"]))

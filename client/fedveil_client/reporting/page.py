@@ -35,7 +35,7 @@ def render_report(statement: Statement, now: datetime) -> str:
         budgets=statement.budgets(),
         jobs=list(reversed(statement.history.jobs.values())),
         sendings=statement.sendings(),
-        opt_outs={entry.job: entry.detail["count"] for entry in statement.of_kind("opt_out")},
+        opt_outs=statement.by_job("opt_out"),
         late={entry.job: entry.detail for entry in statement.of_kind("late")},
         refused=statement.of_kind("refuse"),
         models=statement.of_kind("model"),

@@ -66,6 +66,12 @@ class Statement:
     def of_kind(self, *kinds: str) -> list[Entry]:
         return [entry for entry in self.entries if entry.kind in kinds]
 
+    def by_job(self, kind: str) -> dict[str, list[Entry]]:
+        entries = defaultdict(list)
+        for entry in self.of_kind(kind):
+            entries[entry.job].append(entry)
+        return entries
+
     def caps(self) -> dict[str, Cap]:
         """Also of data sets that have been retired, as they last stood."""
         return {cap.dataset: cap for cap in self._every_cap()}

@@ -97,9 +97,9 @@ class Table:
 
 
 def take(rows: Tensor, numbers: Tensor) -> Tensor:
-    """A copy of these rows, with zeros for BLANK."""
-    if not len(rows):
-        return rows.new_zeros(len(numbers), *rows.shape[1:])
+    """A copy of these rows, with zeros for BLANK. It takes the same work if there are no rows at all."""
+    one_row = rows.new_zeros(1, *rows.shape[1:])
+    rows = rows if len(rows) else one_row
     is_blank = (numbers == BLANK).view(-1, *[1] * (rows.dim() - 1))
     return rows.index_select(0, numbers.clamp(min=0)).masked_fill_(is_blank, 0)
 

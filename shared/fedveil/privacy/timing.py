@@ -25,12 +25,16 @@ class Schedule:
         self.multiple = 1
         """How many times `seconds` the block lasted."""
 
+    def waive(self) -> None:
+        """Lets the block end at once, when it turns out to have touched no record."""
+        self.multiple = 0
+
     def __enter__(self) -> Self:
         self._start = monotonic()
         return self
 
     def __exit__(self, kind: type[BaseException] | None, error: object, trace: TracebackType | None) -> None:
-        if kind and not issubclass(kind, Exception):
+        if not self.multiple or (kind and not issubclass(kind, Exception)):
             return
         self.multiple = max(math.ceil((monotonic() - self._start) / self._seconds), 1)
         if self._doubles:

@@ -1,7 +1,7 @@
 """Each visit as it stood on its index date: what was known by then, and the outcomes."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,6 +17,8 @@ from fedveil.tasks.nephropathy.reading.charts import (
     Texts,
     ranks_of,
 )
+from fedveil.tasks.nephropathy.reading.findings import Findings
+from fedveil.tasks.nephropathy.reading.patient_table import PATIENTS
 from fedveil.tasks.nephropathy.spec import NephropathySpec
 
 # A patient's visits times the notes or images that each sees. Past it, a visit sees only its latest.
@@ -38,6 +40,16 @@ class Attached:
     link_item: Integers
     link_age: Numbers
     """In days before the index date."""
+
+    def with_links(self, kept: Integers) -> "Attached":
+        return replace(
+            self, link_visit=self.link_visit[kept], link_item=self.link_item[kept], link_age=self.link_age[kept]
+        )
+
+    def count(self, findings: Findings, items: Integers, source: str, what: str) -> None:
+        """Counts these items as a problem of the patient table, or else of their own `source`."""
+        for where, rows in ((PATIENTS, self.in_table[items]), (source, ~self.in_table[items])):
+            findings.count(where, what, self.positions[items[rows]])
 
 
 class Cases:

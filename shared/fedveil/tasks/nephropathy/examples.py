@@ -1,6 +1,6 @@
 """The visits that have an outcome, ready for the network, with each patient's together."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -9,6 +9,7 @@ from torch import Tensor
 from fedveil.tasks.nephropathy.cases import UNKNOWN, Cases
 from fedveil.tasks.nephropathy.images.store import ImageStore
 from fedveil.tasks.nephropathy.inputs import Inputs, inputs_of
+from fedveil.tasks.nephropathy.limits import visits_within_limit
 from fedveil.tasks.nephropathy.reading.charts import Charts, Integers, Mask, Numbers
 from fedveil.tasks.nephropathy.reading.patient_table import PATIENTS
 from fedveil.tasks.nephropathy.spec import NephropathySpec
@@ -16,8 +17,6 @@ from fedveil.tasks.nephropathy.spec import NephropathySpec
 SEXES = ("female", "male")
 AGE_BANDS = {"age_under_50": 50, "age_50_to_64": 65, "age_65_up": np.inf}
 GROUPS = (*SEXES, *AGE_BANDS)
-# Of each kind. So the time that a job's encoder takes over one patient has a public bound.
-MAX_IMAGES_OF_ONE = 128
 
 
 @dataclass(frozen=True)
@@ -46,14 +45,16 @@ class Examples:
 
 
 def with_outcome(charts: Charts, spec: NephropathySpec) -> Mask:
-    """By visit. The others are counted."""
+    """By visit: those that have an outcome and are within the limit for their patient. The others are counted."""
+    is_usable = visits_within_limit(charts)
+    charts = replace(charts, visits=charts.visits.select(is_usable))
     visits, cases = charts.visits, Cases(charts, spec)
     is_known = (cases.outcomes() != UNKNOWN).any(1)
     undated = visits.position[is_known & np.isnan(cases.index_day) & ~np.isnan(cases.latest_record_day())]
     charts.findings.count(PATIENTS, "row(s) without an index date, whose dated records are left out", undated)
     why = "row(s) with no outcome after the landmark" if spec.landmark_days else "row(s) with no outcome"
     charts.findings.count(PATIENTS, why, visits.position[~is_known & (visits.patient >= 0)])
-    is_usable: Mask = is_known & (visits.patient >= 0)
+    is_usable[is_usable] = is_known & (visits.patient >= 0)
     return is_usable
 
 
@@ -66,7 +67,7 @@ def examples_of(charts: Charts, spec: NephropathySpec, store: ImageStore) -> Exa
     band = np.searchsorted(list(AGE_BANDS.values()), cases.value("age"), side="right")
     groups = [*(cases.is_level("sex", sex) for sex in SEXES), *(band == number for number in range(len(AGE_BANDS)))]
     return Examples(
-        inputs_of(cases, store, MAX_IMAGES_OF_ONE),
+        inputs_of(cases, store, is_limited=True),
         torch.from_numpy(cases.outcomes()).float(),
         np.column_stack(groups),
         [charts.ids[patient] for patient in cases.visits.patient[firsts]],

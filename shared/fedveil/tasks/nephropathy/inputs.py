@@ -13,8 +13,8 @@ from fedveil.tasks.nephropathy.cases import Attached, Cases
 from fedveil.tasks.nephropathy.catalogue import Feature, Modality
 from fedveil.tasks.nephropathy.images.store import ImageStore
 from fedveil.tasks.nephropathy.layout import SERIES, TEXT, Layout, pixels_of
+from fedveil.tasks.nephropathy.limits import images_within_limit, notes_within_limit
 from fedveil.tasks.nephropathy.reading.charts import Integers, Numbers, ranks_of
-from fedveil.tasks.nephropathy.reading.patient_table import PATIENTS
 from fedveil.tasks.nephropathy.reading.values import scaled
 from fedveil.tasks.nephropathy.spec import Images, Series
 from fedveil.tasks.nephropathy.text import buckets_of, words_of
@@ -65,8 +65,8 @@ class Inputs:
         return Inputs(self.held.to(device), self.pictures) if self.pictures else self.held.to(device)
 
 
-def inputs_of(cases: Cases, store: ImageStore, most_images: int | None = None) -> Inputs:
-    """`most_images` limits each patient's images of one kind."""
+def inputs_of(cases: Cases, store: ImageStore, *, is_limited: bool = False) -> Inputs:
+    """A job limits each patient's notes and images. A prediction takes them all."""
     spec, layout = cases.spec, Layout.of(cases.spec)
     held, pictures = np.zeros((len(cases), layout.held_width), np.float32), []
     for name, columns in layout.features.items():
@@ -74,13 +74,14 @@ def inputs_of(cases: Cases, store: ImageStore, most_images: int | None = None) -
     if spec.series:
         _fill_series(held[:, layout.blocks[SERIES]], cases, spec.series)
     if spec.text:
-        _fill_text(held[:, layout.blocks[TEXT]], cases.notes(), spec.definitions.leaks.words)
+        notes = notes_within_limit(cases, cases.notes()) if is_limited else cases.notes()
+        _fill_text(held[:, layout.blocks[TEXT]], notes, spec.definitions.leaks.words)
     for modality, settings in spec.images.items():
         attached = cases.images(modality)
         if not settings.is_frozen:
             attached = _latest(attached, settings.most)
-        if most_images:
-            attached = _latest_of_each_patient(cases, modality, attached, most_images)
+        if is_limited:
+            attached = images_within_limit(cases, attached, modality, settings.size)
         entries = _enter(cases, modality, attached, settings, store)
         if settings.is_frozen:
             _fill_features(held[:, layout.blocks[modality]], attached, entries, store)
@@ -132,34 +133,13 @@ def _enter(cases: Cases, modality: Modality, images: Attached, settings: Images,
     entries, used, ids = np.zeros(len(images.contents), np.int64), np.unique(images.link_item), [*cases.charts.ids, ""]
     if modality in cases.charts.modalities:
         entries[used] = store.enter(settings, [(ids[images.patients[item]], images.contents[item]) for item in used])
-    _count(cases, modality, images, used[entries[used] == 0], "that cannot be read")
+    images.count(cases.charts.findings, used[entries[used] == 0], modality, f"{modality} image(s) that cannot be read")
     return entries
 
 
 def _latest(images: Attached, most: int) -> Attached:
     order = np.lexsort((images.link_item, images.link_age, images.link_visit))
-    return _with_links(images, order[ranks_of(images.link_visit[order]) < most])
-
-
-def _latest_of_each_patient(cases: Cases, modality: Modality, images: Attached, most: int) -> Attached:
-    """The others are counted."""
-    days, used = np.full(len(images.contents), -np.inf), np.unique(images.link_item)
-    np.maximum.at(days, images.link_item, np.nan_to_num(cases.index_day)[images.link_visit] - images.link_age)
-    used = used[np.lexsort((-days[used], images.patients[used]))]
-    surplus = used[ranks_of(images.patients[used]) >= most]
-    _count(cases, modality, images, surplus, f"past the limit of {most} for one patient")
-    return _with_links(images, np.flatnonzero(~np.isin(images.link_item, surplus)))
-
-
-def _count(cases: Cases, modality: Modality, images: Attached, items: Integers, why: str) -> None:
-    for where, rows in ((PATIENTS, images.in_table[items]), (modality, ~images.in_table[items])):
-        cases.charts.findings.count(where, f"{modality} image(s) {why}", images.positions[items[rows]])
-
-
-def _with_links(images: Attached, kept: Integers) -> Attached:
-    return replace(
-        images, link_visit=images.link_visit[kept], link_item=images.link_item[kept], link_age=images.link_age[kept]
-    )
+    return images.with_links(order[ranks_of(images.link_visit[order]) < most])
 
 
 def _visits_by_item(attached: Attached) -> Iterator[tuple[int, Integers]]:

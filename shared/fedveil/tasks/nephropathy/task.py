@@ -14,9 +14,10 @@ from fedveil.privacy.plan import Plan
 from fedveil.tasks.nephropathy import estimates
 from fedveil.tasks.nephropathy.cohort import in_cohorts
 from fedveil.tasks.nephropathy.evaluation import Counts, check_loss, count_scores
-from fedveil.tasks.nephropathy.examples import MAX_IMAGES_OF_ONE, examples_of, with_outcome
+from fedveil.tasks.nephropathy.examples import examples_of, with_outcome
 from fedveil.tasks.nephropathy.images.store import ImageStore
 from fedveil.tasks.nephropathy.layout import Layout
+from fedveil.tasks.nephropathy.limits import MAX_IMAGES
 from fedveil.tasks.nephropathy.model import ROWS_AT_ONCE, FusedNetwork, bounded, losses
 from fedveil.tasks.nephropathy.reading.hospital import read_site
 from fedveil.tasks.nephropathy.records import PatientRecords
@@ -73,7 +74,7 @@ class NephropathyTask:
     def warm_up(self, source: Source, workplace: Workplace) -> float:
         assert isinstance(source, NephropathySource)
         self._store = store = ImageStore(workplace.folder, source.encoders, workplace.device)
-        return MAX_IMAGES_OF_ONE * sum(map(store.seconds_for_one, self._spec.images.values()))
+        return MAX_IMAGES * sum(map(store.seconds_for_one, self._spec.images.values()))
 
     def read(self, source: Source, workplace: Workplace) -> PatientRecords:
         if not isinstance(source, NephropathySource):

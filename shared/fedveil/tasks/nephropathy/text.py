@@ -12,6 +12,8 @@ NEGATED, OF_FAMILY = "no:", "family:"
 
 # English cues, after NegEx (Chapman et al. 2001). A cue reaches this many words, or to the end of its clause.
 _REACH = 8
+# A run without a space is cut into pieces. Over a long one, normalising takes quadratic time, and an HTML entity fails.
+_LONG_RUN, _PIECE = re.compile(r"(?<!\S)\S{257,}"), re.compile(r"\S{1,256}")
 _MARKUP = re.compile(r"<[a-z/][^<>]{0,200}>|\[\*\*[^\]]{0,200}\]")
 _PHRASES = {
     "": r"no (?:change|increase|improvement)|not (?:only|ruled out)|(?:cannot|can't|not) (?:be )?(?:rule|exclude)d?"
@@ -36,7 +38,8 @@ _FILLERS = frozenset(
 
 def words_of(note: str, dropped: tuple[str, ...] = ()) -> set[str]:
     """Each marked if it is negated or about a relative. Those that start with one of `dropped` are left out."""
-    text = unicodedata.normalize("NFKC", note[:MAX_NOTE_CHARACTERS]).casefold().replace("\u2019", "'")
+    text = _LONG_RUN.sub(lambda run: " ".join(_PIECE.findall(run[0])), note[:MAX_NOTE_CHARACTERS])
+    text = unicodedata.normalize("NFKC", text).casefold().replace("\u2019", "'")
     text = " ".join(html.unescape(_MARKUP.sub(" ", text)).split())
     text = _PHRASE.sub(lambda found: list(_PHRASES)[(found.lastindex or 1) - 1], text)
     words: list[str] = []

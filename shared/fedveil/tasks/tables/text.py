@@ -39,7 +39,7 @@ def open_text(
         separator, headers, skipped = _find_header([line[:_MAX_HEADER_CHARACTERS] for line in top], wanted, layout)
         with staged(separator, len(headers)) as staging:
             chunks = chain(["".join(top[skipped:]) or "\n"], _chunks(text))
-            Splitter(separator, headers, wanted).copy(chunks, staging)
+            Splitter(separator, headers, wanted, layout.multiline_cells).copy(chunks, staging)
             yield staging.rows(database), headers
 
 

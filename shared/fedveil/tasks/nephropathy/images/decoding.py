@@ -3,12 +3,15 @@
 import io
 import logging
 import warnings
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pydicom
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
+from pydicom.filereader import read_file_meta_info
+from pydicom.misc import is_dicom
 from pydicom.pixels.processing import apply_color_lut
 from pydicom.pixels.utils import pixel_array
 from pydicom.uid import DeflatedExplicitVRLittleEndian
@@ -28,6 +31,23 @@ def read_file(path: str) -> bytes | None:
         return Path(path).read_bytes() if Path(path).is_file() and Path(path).stat().st_size <= MAX_FILE_BYTES else None
     except OSError:
         return None
+
+
+def effort_of(path: str, size: int) -> int:
+    """A measure of the time that a file takes to decode, from its header: the larger of its pixels and bytes."""
+    length = pixels = 0
+    # A file that is refused or damaged costs only its reading.
+    with suppress(Exception), warnings.catch_warnings(action="ignore"):
+        if Path(path).is_file() and Path(path).stat().st_size <= MAX_FILE_BYTES:
+            length = Path(path).stat().st_size
+            if not is_dicom(path):
+                with Image.open(path, formats=("JPEG", "PNG")) as image:
+                    image.draft("RGB", (2 * size, 2 * size))
+                    pixels = image.width * image.height
+            elif read_file_meta_info(path).TransferSyntaxUID != DeflatedExplicitVRLittleEndian:
+                header = pydicom.dcmread(path, stop_before_pixels=True, specific_tags=["Rows", "Columns"])
+                pixels = int(header.Columns * header.Rows)
+    return max(length, pixels * (pixels <= MAX_PIXELS))
 
 
 def decode(content: bytes, size: int) -> Pixels | None:

@@ -108,7 +108,8 @@ class Attachments:
                 columns["days"] = "'0'"
             return columns | select(table)
 
-        layout = given if "encoding" in given.model_fields_set else _with_encoding(given, self._reader.layout.encoding)
+        inherited = {"encoding", "multiline_cells"} - given.model_fields_set
+        layout = given.model_copy(update={key: getattr(self._reader.layout, key) for key in inherited})
         wanted = Wanted(usual, given.columns, [["id"], telling], unit="id", figures=list(_WHEN))
         return load(self._reader.database, name, given.path, wanted, layout, with_id_and_date, self._reader.scrutiny)
 
@@ -197,10 +198,6 @@ def _only(table: Table, role: str, name: str) -> dict[str, str]:
 
 def _advice(name: str) -> str:
     return f"Name it under `{name}.columns` in the site's settings, or pass --column {name}.ROLE=HEADER."
-
-
-def _with_encoding(given: Attachment, encoding: str) -> Attachment:
-    return given.model_copy(update={"encoding": encoding})
 
 
 def _as_one_line(cell: str) -> str:

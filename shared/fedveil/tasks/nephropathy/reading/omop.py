@@ -134,7 +134,7 @@ def _load_table(reader: Reader, name: str, file: Path, needed: tuple[str, ...], 
     wanted = Wanted(
         {each: [each] for each in roles}, {}, [[each] for each in needed], unit="person_id", figures=figures
     )
-    layout = TableFormat(encoding=reader.layout.encoding)
+    layout = TableFormat(encoding=reader.layout.encoding, multiline_cells=reader.layout.multiline_cells)
     loaded = load(reader.database, f"omop_{name}", file, wanted, layout, select, reader.scrutiny)
     reader.left_out(loaded, f"OMOP {name.upper()}", np.arange(len(loaded.fetch("true"))) + 1)
     return loaded

@@ -52,7 +52,12 @@ def load_patient_table(reader: Reader, path: Path, site_column: str | None, most
         return others | select_features(reader, table, list(catalogue.columns))
 
     loaded = load(reader.database, "patients", path, wanted, reader.layout, select, reader.scrutiny)
-    if len(loaded.fetch("true")) > most_rows:
+    rows = len(loaded.fetch("true"))
+    if rows > most_rows and "id" in loaded.columns:
+        # Rows past the limit for one patient are left out, so no patient can get the whole table refused.
+        counts = f"SELECT least(count(*), {MAX_VISITS_OF_ONE}) AS n FROM {loaded.rows} GROUP BY patient_of(id)"
+        rows = reader.database.execute(f"SELECT sum(n) FROM ({counts})").fetchall()[0][0]
+    if rows > most_rows:
         raise FedveilError(f"{path} has more than the limit of {most_rows:,} rows.")
     return loaded
 
