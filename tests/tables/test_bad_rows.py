@@ -108,10 +108,10 @@ def test_a_quoted_cell_of_several_lines_reads_whole(write, header):
     assert not charts.findings.problems
 
 
-def test_a_line_in_quotes_that_is_a_whole_row_is_read_as_one(write):
-    charts = read_patients(write([PATIENTS[0], b'p1,13/03/2021,51,"well', PATIENTS[2], b'the end"']))
-    assert patients_in(charts) == ALL_PATIENTS[:2]
-    assert list(problems_in(charts).values()) == [[1], [3]]
+def test_a_note_reads_whole_even_if_lines_within_it_look_like_rows(tmp_path):
+    note = "\n".join(["pasted:", *(f"q{n},14/03/2021,52,well" for n in range(50)), "the end"])
+    (path := tmp_path / "patients.csv").write_text(f'id,first_seen,age,notes\np1,13/03/2021,51,"{note}"\n')
+    assert patients_in(read_patients(path, date_order="day-first")) == [("p1", "51", "18699", note)]
 
 
 @pytest.mark.parametrize("line", [b'a,b,c,"d', b'a","b', b'"', b'x y, "a', b"x y"])

@@ -23,4 +23,4 @@ class TableFormat(Section):
     header: str | None = Field(default=None, min_length=1, max_length=10_000)
     """The header line that a text file lacks. It shows the separator too, so that no row has to."""
     multiline_cells: bool | None = None
-    """Whether a quoted CSV cell may span lines. If that is not stated, it may until a line looks like a row."""
+    """Whether a quoted CSV cell may span lines. If that is not stated, it may unless its last line looks like a row."""
