@@ -30,6 +30,7 @@ from fedveil.learning.local import LocalTrainer
 from fedveil.learning.networks import tanh_network
 from fedveil.learning.weights import get_weights
 from fedveil.privacy.accounting import TrainingRound
+from fedveil.privacy.arithmetic import private_arithmetic
 from fedveil.privacy.clipping import ExampleLosses, RowWiseNetwork
 from fedveil.privacy.randomness import Randomness
 from fedveil.privacy.table import Table, take
@@ -263,6 +264,9 @@ def main() -> None:
     arguments = parser.parse_args()
     torch.set_num_threads(arguments.threads)
     torch.manual_seed(0)
+    # Our trainer would switch TF32 off in any case. This does so before the first peer runs.
+    with private_arithmetic():
+        pass
     warnings.filterwarnings("ignore", "Secure RNG turned off|Full backward hook")
     devices = [torch.device(name) for name in ["cuda"] * torch.cuda.is_available() + ["cpu"]]
     results = [measure(case, device) for device in devices for case in cases_on(device)]

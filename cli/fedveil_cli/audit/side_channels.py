@@ -84,12 +84,12 @@ def _low_bits(server: DishonestServer, random: np.random.Generator) -> tuple[Coi
 
 
 def _timing(server: DishonestServer, random: np.random.Generator) -> tuple[Coins, NDArray[np.float64]]:
-    """The patient has a thousand visits, and the server guesses that they are there when the answer comes late."""
-    job = one_round({"features": ["age"], "width": 256, "fusion": 256}, {"steps_per_round": 10})
+    """The patient has many visits, and the server guesses that they are there when the answer comes late."""
+    job = one_round({"features": ["age"], "width": 256, "fusion": 256, "count_share": 0.3}, {"steps_per_round": 30})
     network, (visitor, *others) = zeroed_network(job), itertools.islice(training_ids(), 6)
 
     def seconds(is_present: bool) -> float:
-        lines = [f"{each},1,50" for each in (*others, *[visitor] * 1000 * is_present)]
+        lines = [f"{each},1,50" for each in (*others, *[visitor] * 256 * is_present)]
         return server.watch(job, network, ["id,dkd,age", *lines]).seconds
 
     return _against_known_cases(seconds, random)
