@@ -105,14 +105,18 @@ class PacedJob:
     @contextmanager
     def _time_for_reading(self) -> Iterator[Schedule]:
         """For work whose amount the records decide."""
-        with Schedule(self._reading_seconds, doubles=True) as schedule:
-            yield schedule
-        if schedule.multiple > 1:
-            seconds = schedule.multiple * self._reading_seconds
-            log.warning(
-                "Reading overran, so the answer took %.3g s. Raise datasets.%s.reading_seconds.", seconds, self._dataset
-            )
-            self._ledger.record("late", self.id, {"planned": self._reading_seconds, "seconds": seconds})
+        schedule = Schedule(self._reading_seconds, doubles=True)
+        try:
+            with schedule:
+                yield schedule
+        finally:
+            # The server sees a late refusal as well as a late answer.
+            if schedule.multiple > 1:
+                seconds = schedule.multiple * self._reading_seconds
+                log.warning(
+                    "Reading overran, and took %.3g s. Raise datasets.%s.reading_seconds.", seconds, self._dataset
+                )
+                self._ledger.record("late", self.id, {"planned": self._reading_seconds, "seconds": seconds})
 
     def _follow_opt_outs(self, work: JoinedJob) -> bool:
         """Returns whether the list has changed. The server may see that it has, but not whom it names."""

@@ -199,7 +199,10 @@ def test_a_site_that_cannot_read_stays_out_until_its_files_change(federation, re
     assert set(federation.refusals_of("a")) == {"DATA_UNAVAILABLE"}
 
 
-def test_an_overrun_is_in_the_audit_log_and_the_report(federation, monkeypatch):
+@pytest.mark.parametrize("is_readable", [True, False])
+def test_an_overrun_is_in_the_audit_log_and_the_report(federation, monkeypatch, is_readable):
+    if not is_readable:
+        (federation.folder / "a/trips.parquet").unlink()
     now, honest = [0.0], TaxiTask.read
     monkeypatch.setattr(timing, "monotonic", lambda: now[-1])
     monkeypatch.setattr(TaxiTask, "read", lambda *given: now.append(now[-1] + 1.2) or honest(*given))
