@@ -17,7 +17,7 @@ from support.hospital import examples_in, kidney_job, problems_in
 WHY = "past a job's limit for one patient"
 
 
-@pytest.mark.parametrize(("limit", "value"), [("MAX_VISITS", 2), ("MAX_MATCHES", 6)])
+@pytest.mark.parametrize(("limit", "value"), [("MAX_VISITS_IN_A_JOB", 2), ("MAX_MATCHES", 6)])
 def test_a_job_takes_a_patients_latest_visits_and_all_of_the_others(files, monkeypatch, limit, value):
     monkeypatch.setattr(limits, limit, value)
     rows = ["a,1,2021-01-01,61", "a,1,2019-01-01,59", "b,0,2018-01-01,30", "a,1,2020-01-01,60", "b,0,2019-01-01,31"]

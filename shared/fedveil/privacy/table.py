@@ -79,10 +79,8 @@ class Table:
 
     def fetch(self, numbers: Tensor) -> tuple[Tensor, Tensor]:
         """Copies of the features and labels of these rows."""
-        features = self.features
-        return take(features, numbers) if isinstance(features, Tensor) else features[numbers], take(
-            self.labels, numbers
-        )
+        features = take(self.features, numbers) if isinstance(self.features, Tensor) else self.features[numbers]
+        return features, take(self.labels, numbers)
 
     @property
     def _unit_count(self) -> int:

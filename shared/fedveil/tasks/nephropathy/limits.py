@@ -12,7 +12,7 @@ from fedveil.tasks.nephropathy.reading.charts import Charts, Integers, Mask, ran
 from fedveil.tasks.nephropathy.reading.patient_table import PATIENTS
 from fedveil.tasks.nephropathy.text import MAX_NOTE_CHARACTERS
 
-MAX_VISITS = 256
+MAX_VISITS_IN_A_JOB = 256
 # Each visit is matched with each of the patient's labs, notes and images.
 MAX_MATCHES = 4_000_000
 MAX_CHARACTERS = 2_000_000
@@ -29,7 +29,7 @@ def visits_within_limit(charts: Charts) -> Mask:
     kinds = (charts.measurements, charts.notes, *charts.images.values())
     # The last place is that of the patient -1, who has no events.
     events = np.bincount(np.concatenate([each.patient for each in kinds]), minlength=len(charts.ids) + 1)
-    most = np.clip(MAX_MATCHES // np.maximum(events, 1), 1, MAX_VISITS)[visits.patient]
+    most = np.clip(MAX_MATCHES // np.maximum(events, 1), 1, MAX_VISITS_IN_A_JOB)[visits.patient]
     order = np.lexsort((-visits.position, -np.nan_to_num(visits.index_day), visits.patient))
     is_within = np.ones(len(visits), bool)
     is_within[order] = (ranks_of(visits.patient[order]) < most[order]) | (visits.patient[order] < 0)
