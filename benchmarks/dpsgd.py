@@ -30,14 +30,14 @@ from fedveil.learning.local import LocalTrainer
 from fedveil.learning.networks import tanh_network
 from fedveil.learning.weights import get_weights
 from fedveil.privacy.accounting import TrainingRound
-from fedveil.privacy.arithmetic import private_arithmetic
-from fedveil.privacy.clipping import ExampleLosses, RowWiseNetwork
+from fedveil.privacy.dpsgd.arithmetic import private_arithmetic
+from fedveil.privacy.dpsgd.clipping import ExampleLosses, RowWiseNetwork
+from fedveil.privacy.dpsgd.table import Table, take
 from fedveil.privacy.randomness import Randomness
-from fedveil.privacy.table import Table, take
-from fedveil.tasks.nephropathy import model as nephropathy
-from fedveil.tasks.nephropathy.encoders import ImageCnn
-from fedveil.tasks.nephropathy.spec import NephropathySpec
-from fedveil.tasks.taxi import model as taxi
+from fedveil_tasks.nephropathy import model as nephropathy
+from fedveil_tasks.nephropathy.encoders import ImageCnn
+from fedveil_tasks.nephropathy.spec import NephropathySpec
+from fedveil_tasks.taxi import model as taxi
 
 _OPACUS_MODES = ("hooks", "ghost", "ew", "functorch")
 _CLIP, _NOISE_MULTIPLIER, _LEARNING_RATE = 1.0, 1.0, 0.001

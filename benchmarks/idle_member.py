@@ -17,17 +17,17 @@ from torch import nn
 
 from fedveil import config
 from fedveil.secagg import fixed_point
-from fedveil.tasks.taxi.task import TaxiTask
 from fedveil.wire.site_pb2 import Advert
 from fedveil_cli import service
-from fedveil_client.daemon import run_site
-from fedveil_client.handler import SiteHandler
-from fedveil_client.joined_job import JoinedJob
+from fedveil_client.daemon.handler import SiteHandler
+from fedveil_client.daemon.joined_job import JoinedJob
+from fedveil_client.daemon.run import run_site
 from fedveil_client.ledger.terms import ROUND
 from fedveil_client.settings import SiteSettings
 from fedveil_server.app import run_server
-from fedveil_server.job_run import JobRun
+from fedveil_server.jobs.run import JobRun
 from fedveil_server.settings import ServerSettings
+from fedveil_tasks.taxi.task import TaxiTask
 
 
 def _pay_and_send_zeros(work: JoinedJob, model: Any) -> fixed_point.Ring:
@@ -44,7 +44,7 @@ def _noting_bytes(run: JobRun, train_round: Callable[[JobRun], None] = JobRun._t
 def main() -> None:
     parameters, keys, paths = int(sys.argv[1]), sys.argv[2], [Path(each) for each in sys.argv[3:]]
     gc.set_threshold(100_000)
-    patch.object(TaxiTask, "build_model", lambda _: nn.Sequential(nn.Linear(parameters - 1, 1))).start()
+    patch.object(TaxiTask, "model", lambda _: nn.Sequential(nn.Linear(parameters - 1, 1))).start()
     patch.object(JoinedJob, "_train", _pay_and_send_zeros).start()
     patch.object(JoinedJob, "seconds_for", lambda *_: 0).start()
     patch.object(JobRun, "_train_round", _noting_bytes).start()

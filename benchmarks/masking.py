@@ -18,9 +18,9 @@ from flwr.common.secure_aggregation.secaggplus_utils import pseudo_rand_gen
 
 from fedveil.identity import keys
 from fedveil.secagg.aggregator import Aggregator
-from fedveil.secagg.cohort import Cohort
 from fedveil.secagg.limits import least_threshold
-from fedveil.secagg.participant import Participant
+from fedveil.secagg.participants import Participants
+from fedveil.secagg.site import Participant
 
 PARAMETERS, PEERS, REPEATS = 11_000_000, 15, 5
 _FLOWERS_MODULUS = 2**32
@@ -30,8 +30,11 @@ def ours() -> Callable[[], object]:
     """The daemon's own step, with its key agreements and the copy into bytes."""
     identities = [keys.new_key() for _ in range(PEERS + 1)]
     members = tuple(key.public_key() for key in identities)
-    cohort = Cohort(os.urandom(32), members, least_threshold(len(members)), PARAMETERS)
-    sites, server = [Participant(cohort, number, key) for number, key in enumerate(identities)], Aggregator(cohort)
+    participants = Participants(os.urandom(32), members, least_threshold(len(members)), PARAMETERS)
+    sites, server = (
+        [Participant(participants, number, key) for number, key in enumerate(identities)],
+        Aggregator(participants),
+    )
     adverts = server.collect_adverts({number: site.advert for number, site in enumerate(sites)})
     inboxes = server.route_shares({number: site.share(adverts) for number, site in enumerate(sites)})
     site, vector = sites[PEERS // 2], np.ones(PARAMETERS, np.uint64)

@@ -13,9 +13,9 @@ from typing import Any
 
 import tomli_w
 
-from fedveil.tasks.nephropathy.simulated import PATIENT_TABLE, SITE_COLUMN, write_cohort
+from fedveil_tasks.nephropathy.simulated import PATIENT_TABLE, SITE_COLUMN, write_cohort
 
-_DEMO_JOB = Path(__file__).parents[1] / "cli/fedveil_cli/nephropathy/demo-nephropathy.toml"
+_DEMO_JOB = Path(__file__).parents[1] / "tasks/fedveil_tasks/nephropathy/commands/demo-nephropathy.toml"
 _MODALITIES = ("series", "text", "fundus", "histology")
 # What the daemon does when it joins a job, from the start of its process.
 _READ_FOR_A_JOB = """
@@ -23,11 +23,11 @@ import sys, torch
 from pathlib import Path
 from fedveil import config
 from fedveil.job import Job
-from fedveil.tasks.nephropathy.source import NephropathySource
-from fedveil.tasks.protocol import Workplace
+from fedveil_tasks.nephropathy.source import NephropathySource
+from fedveil.plugin.task import Workspace
 folder = Path(sys.argv[1])
 source, task = config.load(NephropathySource, folder / "source.toml"), Job.from_file(folder / "job.toml").task.build()
-task.read(source, Workplace(folder / "state", torch.device("cpu"), key_file=folder / "register.key"))
+task.read(source, Workspace(folder / "state", torch.device("cpu"), key_file=folder / "register.key"))
 """
 
 

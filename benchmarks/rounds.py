@@ -17,12 +17,12 @@ from stock_flower import time_flowers_rounds
 
 from fedveil import config
 from fedveil.job import Job
-from fedveil.tasks.taxi.generated import generate_city
-from fedveil.tasks.taxi.spec import TaxiSpec
-from fedveil.tasks.taxi.trips import write_trips
 from fedveil_cli.control_client import ControlClient, ServerNotRunning
-from fedveil_cli.local_federation import free_address
 from fedveil_cli.provision import TRIAL_CAP, NewSite, provision
+from fedveil_cli.simulation.local_federation import free_address
+from fedveil_tasks.taxi.generated import generate_city
+from fedveil_tasks.taxi.spec import TaxiSpec
+from fedveil_tasks.taxi.trips import write_trips
 
 _AREA = {"south": 30.0, "west": -40.0, "north": 30.05, "east": -39.94}
 _TASK = {"kind": "taxi", "area": _AREA, "timezone": "UTC", "start": "2024-01-01", "end": "2024-01-15"}

@@ -12,7 +12,7 @@ from contextlib import ExitStack, suppress
 from itertools import pairwise
 from pathlib import Path
 
-from fedveil_cli.local_federation import free_address
+from fedveil_cli.simulation.local_federation import free_address
 
 _ROUNDS = 3
 _WAIT_SECONDS = 900

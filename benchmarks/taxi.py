@@ -11,7 +11,7 @@ import time
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from fedveil.tasks.tables.loading import connect
+from fedveil.tables.loading import connect
 
 _WHEN = "TIMESTAMP '2024-01-01' + to_seconds(hash(i) % (180 * 86400))"
 _WHERE = "round(40.55 + hash(i, 1) % 370000 / 1e6, 6) AS lat, round(-74.1 + hash(i, 2) % 400000 / 1e6, 6) AS lon"
@@ -55,12 +55,12 @@ def time_forecasts(path: Path) -> None:
     import torch
 
     from fedveil.job import Job
-    from fedveil.tasks.taxi.forecasting import formats
-    from fedveil.tasks.taxi.forecasting.forecaster import Forecaster
-    from fedveil.tasks.taxi.forecasting.recent import Recent
-    from fedveil.tasks.taxi.reading.export import read_trips
-    from fedveil.tasks.taxi.source import Coverage, TripFormat
-    from fedveil.tasks.taxi.spec import TaxiSpec
+    from fedveil_tasks.taxi.forecasting import formats
+    from fedveil_tasks.taxi.forecasting.forecaster import Forecaster
+    from fedveil_tasks.taxi.forecasting.recent import Recent
+    from fedveil_tasks.taxi.reading.export import read_trips
+    from fedveil_tasks.taxi.source import Coverage, TripFormat
+    from fedveil_tasks.taxi.spec import TaxiSpec
 
     torch.set_num_threads(1)
     area = {"south": 40.55, "west": -74.1, "north": 40.92, "east": -73.7}
@@ -70,7 +70,7 @@ def time_forecasts(path: Path) -> None:
     trips = read_trips(path, TripFormat(), job.task.timezone).trips
     started = time.perf_counter()
     recent = Recent(job.task, trips, Coverage(), now, now, stale_after)
-    network = recent.personalise(job.task.build().build_model(), job.personalisation)
+    network = recent.personalise(job.task.build().model(), job.personalisation)
     print(f"Take up {len(trips):,} trips and personalise a model: {time.perf_counter() - started:.1f} s")
     forecaster = Forecaster("generated", network, recent, None, stale_after)
     for hours in (1, 6, 24):

@@ -17,6 +17,7 @@ COPY README.md pyproject.toml ./
 COPY shared shared
 COPY server server
 COPY client client
+COPY tasks tasks
 COPY cli cli
 RUN sh install.sh --no-deps --prefix /package .
 

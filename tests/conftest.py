@@ -21,5 +21,5 @@ def federation(tmp_path, monkeypatch):
     """Its noise is seeded, so that no test fails now and then by an unlucky draw."""
     seeds = itertools.count()
     monkeypatch.setattr(Randomness, "secure", lambda: Randomness.insecure_from_seed(next(seeds)))
-    monkeypatch.setattr("fedveil.tasks.taxi.task.read_trips", read_each_export_once)
+    monkeypatch.setattr("fedveil_tasks.taxi.task.read_trips", read_each_export_once)
     return InProcessFederation(tmp_path)

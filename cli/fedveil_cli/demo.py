@@ -6,10 +6,10 @@ from fedveil.storage import write_atomically
 from fedveil_cli import provision
 from fedveil_cli.enrolment.coordinating import SERVER_FOLDER
 from fedveil_cli.enrolment.server_folder import METRICS_PORT
-from fedveil_cli.nephropathy import demo as nephropathy
 from fedveil_cli.output import say
 from fedveil_cli.provision import NewSite
-from fedveil_cli.taxi import demo as taxi
+from fedveil_tasks.nephropathy.commands import demo as nephropathy
+from fedveil_tasks.taxi.commands import demo as taxi
 
 DEMOS = {"taxi": taxi, "nephropathy": nephropathy}
 

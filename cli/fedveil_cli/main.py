@@ -14,12 +14,15 @@ import typer
 from typer import Argument, Option
 
 from fedveil.errors import FedveilError
-from fedveil_cli import job_commands, options, privacy_commands, service, site_commands
+from fedveil_cli import options, service
+from fedveil_cli.commands import job as job_commands
+from fedveil_cli.commands import privacy as privacy_commands
+from fedveil_cli.commands import site as site_commands
 from fedveil_cli.enrolment import commands as enrolment_commands
 from fedveil_cli.file_options import Division, JobChanges, Reading
-from fedveil_cli.nephropathy import commands as nephropathy_commands
 from fedveil_cli.options import LogFormat, Logs, Metrics, ServerConfig, StopWithParent, TaskName
-from fedveil_cli.taxi import commands as taxi_commands
+from fedveil_tasks.nephropathy.commands import app as nephropathy_commands
+from fedveil_tasks.taxi.commands import app as taxi_commands
 
 app = options.command_group("Train one model across organisations that cannot share their data.")
 server_app = options.command_group("The coordinator's server.")
@@ -76,7 +79,7 @@ def local(
     """Split one file between sites, and run a real server and daemons on this machine."""
     job = changes.applied_to(job_file)
 
-    from fedveil_cli.local import run_local
+    from fedveil_cli.simulation.local import run_local
 
     run_local(job, division.of(data, reading), out)
 
@@ -104,7 +107,7 @@ def compare(
     """Compare pooled, local, federated and personalised models on one file, with and without noise."""
     job = changes.applied_to(job_file)
 
-    from fedveil_cli.study.run import run_study
+    from fedveil_cli.simulation.study.run import run_study
 
     run_study(job, division.of(data, reading), out, method or [], from_model, seed, splits)
 

@@ -14,9 +14,9 @@ from fedveil.errors import FedveilError
 from fedveil.identity import keys
 from fedveil.identity.credentials import Credentials
 from fedveil.identity.roster import ROSTER_FILE
+from fedveil.plugin.discovery import task_named
 from fedveil.secagg.limits import MAX_SITES, MIN_SITES
 from fedveil.storage import write_atomically
-from fedveil.tasks.registry import TASKS
 from fedveil_cli.enrolment.authority_folder import AuthorityFolder
 from fedveil_cli.enrolment.coordinating import AUTHORITY_FOLDER, SERVER_FOLDER, check_empty
 from fedveil_cli.enrolment.server_folder import SERVER_SETTINGS, check_server_address, interface_for, write_server
@@ -82,7 +82,7 @@ def provision_trial(folder: Path, names: Sequence[str], address: str, task: str,
         if not re.fullmatch(r"\w[\w.-]{0,63}", name) or name.lower() in (AUTHORITY_FOLDER, SERVER_FOLDER):
             raise FedveilError(f"{name!r} cannot name a site's folder. Use letters, digits, dots and dashes.")
     check_untouched(folder, names, address)
-    if timezone is None and "timezone" in TASKS[task].source.calendar_keys:
+    if timezone is None and "timezone" in task_named(task).source.calendar_keys:
         raise FedveilError("Say where the sites work with --timezone, such as America/Chicago. Budgets go by its days.")
     dataset = {
         "task": task,
@@ -90,7 +90,7 @@ def provision_trial(folder: Path, names: Sequence[str], address: str, task: str,
         **({"timezone": timezone} if timezone is not None else {}),
         **TRIAL_CAP,
     }
-    config.check(TASKS[task].source, dataset, "An option")
+    config.check(task_named(task).source, dataset, "An option")
     provision(folder, {name: NewSite(folder / name, dataset) for name in names}, address, metrics_port=None)
     print(f"Made a federation of {len(names)} sites in {folder}. Keep {folder / AUTHORITY_FOLDER} off the server.")
     print(f"Put each site's export in its folder as {dataset['path']}, or change `path` in its {SITE_SETTINGS}. Then:")

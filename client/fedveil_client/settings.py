@@ -18,21 +18,21 @@ from pydantic import (
 from fedveil import config
 from fedveil.config import Address, Label, Section, SettingsPath
 from fedveil.errors import FedveilError
+from fedveil.plugin import discovery
+from fedveil.plugin.spec import Source
 from fedveil.secagg.limits import MAX_SITES, MIN_SITES
-from fedveil.tasks import registry
-from fedveil.tasks.spec import Source
 from fedveil_client.ledger.terms import Cap
 
 MODELS_FOLDER = "models"
 
 
 def _check_source(table: Any, info: ValidationInfo) -> Source:
-    return config.validate(registry.entry_for(table, "task").source, table, info.context)
+    return config.validate(discovery.task_in(table, "task").source, table, info.context)
 
 
 def _check_task(kind: str) -> str:
-    if kind not in registry.TASKS:
-        raise ValueError(f"the tasks are: {', '.join(registry.TASKS)}")
+    if kind not in discovery.installed():
+        raise ValueError(f"the tasks are: {', '.join(discovery.installed())}")
     return kind
 
 
@@ -130,7 +130,7 @@ class SiteSettings(Section):
             source = self.source_now(dataset)
         return [source.path, *source.files, self.register_key, *filter(None, [self._file])]
 
-    def workplace_of(self, task: str) -> Path:
+    def workspace_of(self, task: str) -> Path:
         return self.state / task
 
     def cap_of(self, dataset: str) -> Cap:

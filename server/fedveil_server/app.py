@@ -7,11 +7,11 @@ from typing import NoReturn
 from fedveil.monitoring import serve_monitoring
 from fedveil.storage import exclusive_use
 from fedveil_server.control import serve_control
-from fedveil_server.job_queue import JobQueue
+from fedveil_server.jobs.queue import JobQueue
+from fedveil_server.jobs.services import Services
 from fedveil_server.membership import Membership
-from fedveil_server.services import Services
+from fedveil_server.monitoring.status_page import page
 from fedveil_server.settings import ServerSettings
-from fedveil_server.status_page import page
 from fedveil_server.store import Store
 from fedveil_server.transport.link import Link
 from fedveil_server.transport.port import serve_sites

@@ -13,8 +13,8 @@ from fedveil.job import Job
 from fedveil.wire import MAX_MESSAGE_BYTES
 from fedveil.wire import control_pb2 as messages
 from fedveil.wire.control_pb2_grpc import ControlServicer, add_ControlServicer_to_server
-from fedveil_server.job_queue import JobQueue
-from fedveil_server.services import Services
+from fedveil_server.jobs.queue import JobQueue
+from fedveil_server.jobs.services import Services
 from fedveil_server.settings import ServerSettings
 
 _MAX_SOCKET_PATH = 100

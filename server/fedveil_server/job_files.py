@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Collection
 from pathlib import Path
 
-from fedveil.model_folder import MODEL_FILE
+from fedveil.models.folder import MODEL_FILE
 from fedveil.storage import write_atomically
 
 

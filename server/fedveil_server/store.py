@@ -13,10 +13,10 @@ from typing import Any
 
 from fedveil.errors import FedveilError
 from fedveil.job import Job
+from fedveil.job.recurrence import due_at
 from fedveil.learning.stopping import Check
-from fedveil.model_file import Estimate
+from fedveil.models.file import Estimate
 from fedveil.privacy.plan import Plan
-from fedveil.recurrence import due_at
 from fedveil.storage import create_database, open_database, version_of
 from fedveil.wire.site_pb2 import Counter
 from fedveil_server.job_files import JobFiles
@@ -99,7 +99,7 @@ class JobRecord:
 
 
 @dataclass(frozen=True)
-class Debt:
+class Delivery:
     """A site that has yet to hear how a job ended."""
 
     job: str
@@ -135,12 +135,12 @@ class Store:
         return bool(self._run(f"UPDATE jobs SET {change} WHERE {_IS_NOT_OVER} RETURNING id", job_id))
 
     def end(
-        self, job_id: str, state: State, detail: str, debts: Sequence[Debt], successor: tuple[Job, Plan] | None
+        self, job_id: str, state: State, detail: str, deliveries: Sequence[Delivery], successor: tuple[Job, Plan] | None
     ) -> None:
         """All in one commit, so that a crash can neither lose nor repeat the next run or a site's model."""
         with self._lock, self._database:
             self._database.execute("UPDATE jobs SET is_wound_up = 1 WHERE id = ?", (job_id,))
-            self._database.executemany("INSERT OR IGNORE INTO owed VALUES (?, ?, ?)", map(astuple, debts))
+            self._database.executemany("INSERT OR IGNORE INTO owed VALUES (?, ?, ?)", map(astuple, deliveries))
             if self._database.execute(_SET_STATE, (state, detail, job_id)).rowcount and successor:
                 text = f"the next run is job {self._insert(*successor)}"
                 self._database.execute("INSERT INTO events VALUES (?, ?, ?)", (job_id, _now(), text))
@@ -184,12 +184,12 @@ class Store:
         )
         return dict(json.loads(rows[0][0])) if rows else {}
 
-    def debts(self) -> list[Debt]:
+    def deliveries(self) -> list[Delivery]:
         """Oldest first."""
-        return [Debt(job, site, bool(model)) for job, site, model in self._run("SELECT * FROM owed ORDER BY rowid")]
+        return [Delivery(job, site, bool(model)) for job, site, model in self._run("SELECT * FROM owed ORDER BY rowid")]
 
-    def settle(self, debt: Debt) -> None:
-        self._run("DELETE FROM owed WHERE job = ? AND site = ?", debt.job, debt.site)
+    def settle(self, delivery: Delivery) -> None:
+        self._run("DELETE FROM owed WHERE job = ? AND site = ?", delivery.job, delivery.site)
 
     def set_state(self, job_id: str, state: State, detail: str = "") -> None:
         self._run(_SET_STATE, state, detail, job_id)

@@ -31,7 +31,7 @@ os.environ["FLWR_DISABLE_UPDATE_CHECK"] = "1"
 
 def load_model(path: str | os.PathLike[str]) -> "TaxiModel | NephropathyModel":
     """Loads a model's folder, or its file. Raises FedveilError if that is missing, damaged or of a later format."""
-    from fedveil.api.loading import load
+    from fedveil.models.loading import load
 
     return load(path)
 

@@ -9,7 +9,7 @@ import pytest
 from scipy.special import expit, logit
 
 from fedveil.errors import FedveilError
-from fedveil.privacy.clipping import Clipper
+from fedveil.privacy.dpsgd.clipping import Clipper
 from fedveil.privacy.randomness import Randomness
 from fedveil_cli.audit import canaries, run, side_channels
 from fedveil_cli.audit.findings import TRUE_POSITIVES_ALLOWED

@@ -12,14 +12,14 @@ from safetensors.torch import load_file
 from sklearn.metrics import accuracy_score, balanced_accuracy_score, log_loss
 
 from fedveil.job import Job
-from fedveil.planning import plan_for
-from fedveil.tasks.taxi.features import build_table
-from fedveil.tasks.taxi.grid import Grid
-from fedveil.tasks.taxi.levels import stray_chances
-from fedveil.tasks.taxi.profile import Profile
-from fedveil_cli.run_folder import replacing_last_run, site_folder
-from fedveil_cli.taxi.demo import demo_city, write_city
+from fedveil.job.planning import plan_for
+from fedveil_cli.simulation.run_folder import replacing_last_run, site_folder
 from fedveil_client.ledger.history import History
+from fedveil_tasks.taxi.commands.demo import demo_city, write_city
+from fedveil_tasks.taxi.features import build_table
+from fedveil_tasks.taxi.grid import Grid
+from fedveil_tasks.taxi.levels import stray_chances
+from fedveil_tasks.taxi.profile import Profile
 from support.commands import COMMAND, ROOT, fedveil, real_data, refusal, wait_until
 from support.jobs import small_city, small_job, write_job
 
@@ -83,8 +83,8 @@ def test_the_saved_model_reloaded_gives_the_reported_metrics(demo):
     truth, probabilities, training_levels = [], [], []
     for site, demand in demands.items():
         releases = History.read(out / result["site_folders"][site]).jobs[result["job_id"]].releases
-        survey = {name: release.value for name, release in releases.items()}
-        profile = Profile.from_survey(grid, plan, survey, np.array(grid.training))
+        statistics = {name: release.value for name, release in releases.items()}
+        profile = Profile.from_statistics(grid, plan, statistics, np.array(grid.training))
         rows, _ = build_table(grid, profile, demand, np.array(grid.evaluation))
         value = torch.from_numpy(rows.features)
         for layer in (0, 2, 4):

@@ -6,7 +6,7 @@ import sys
 import pytest
 from opacus.accountants import RDPAccountant
 
-from fedveil.planning import plan_for
+from fedveil.job.planning import plan_for
 from fedveil.privacy.display import show_left, show_spent
 from support.commands import ROOT, fedveil, refusal
 from support.jobs import small_job, write_job

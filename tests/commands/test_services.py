@@ -13,7 +13,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from fedveil import load_model
 from fedveil_cli.control_client import ControlClient, ServerNotRunning
 from fedveil_cli.demo import provision_demo
-from fedveil_cli.local_federation import free_address
+from fedveil_cli.simulation.local_federation import free_address
 from support.commands import fedveil, refusal, wait_until
 from support.federation import SITES, provision_four
 from support.jobs import small_job, write_job

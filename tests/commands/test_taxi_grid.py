@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from fedveil import config
-from fedveil.tasks.taxi.source import Coverage
-from fedveil.tasks.taxi.trips import write_trips
+from fedveil_tasks.taxi.source import Coverage
+from fedveil_tasks.taxi.trips import write_trips
 from support.browser import open_page
 from support.commands import fedveil, real_data, refusal
 from support.jobs import small_city, write_job

@@ -5,11 +5,11 @@ import pytest
 from typer.testing import CliRunner
 
 from fedveil.errors import FedveilError
-from fedveil.tasks.taxi.trips import write_trips
-from fedveil_cli.local_federation import free_address
 from fedveil_cli.main import app
+from fedveil_cli.simulation.local_federation import free_address
 from fedveil_server.transport.link import Link
 from fedveil_server.transport.port import serve_sites
+from fedveil_tasks.taxi.trips import write_trips
 from support.federation import membership_of
 from support.jobs import small_city
 

@@ -21,11 +21,11 @@ from fedveil.wire.enrolment_pb2 import Bulletin
 from fedveil.wire.enrolment_pb2_grpc import EnrolmentStub
 from fedveil.wire.site_pb2 import AWAITING_APPROVAL, Join, Request
 from fedveil_cli.enrolment.authority_folder import AuthorityFolder
-from fedveil_client import greeting
+from fedveil_client.daemon import greeting
+from fedveil_client.daemon.peers import Peers
 from fedveil_client.ledger.history import History
 from fedveil_client.ledger.ledger import Ledger
 from fedveil_client.ledger.pairing import pair
-from fedveil_client.peers import Peers
 from fedveil_client.refusal import Refused
 from support.commands import wait_until
 from support.federation import credentials_of, membership_of

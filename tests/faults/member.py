@@ -67,7 +67,7 @@ def watch_site():
 
     from fedveil.learning.local import LocalTrainer
     from fedveil.secagg import fixed_point
-    from fedveil_client.handler import SiteHandler
+    from fedveil_client.daemon.handler import SiteHandler
 
     now_open = {}
 
@@ -104,8 +104,8 @@ def watch_server():
 
     from fedveil.secagg.aggregator import Aggregator
     from fedveil.wire.site_pb2 import TRAINING
-    from fedveil_server.job_run import JobRun
-    from fedveil_server.secure_sum import SecureSum
+    from fedveil_server.aggregation.secure_sum import SecureSum
+    from fedveil_server.jobs.run import JobRun
     from fedveil_server.store import Store
 
     now_open = {}
@@ -123,7 +123,7 @@ def watch_server():
     @around(SecureSum, "run")
     def _(run, attempt, before_work):
         opening = attempt.opening
-        now_open.update(cohort=list(opening.cohort), is_training=opening.purpose == TRAINING)
+        now_open.update(participants=list(opening.participants), is_training=opening.purpose == TRAINING)
         if opening.purpose == TRAINING:
             weights = np.frombuffer(opening.model.weights, "<f4").tolist()
             record("opened", attempt=opening.attempt, round=opening.round, weights=weights)
@@ -138,7 +138,7 @@ def watch_server():
     @around(Aggregator, "add_masked")
     def _(add, aggregator, site, vector):
         digest = hashlib.sha256(vector).hexdigest()
-        record("received", site=now_open["cohort"][site], sha256=digest, is_training=now_open["is_training"])
+        record("received", site=now_open["participants"][site], sha256=digest, is_training=now_open["is_training"])
         add(aggregator, site, vector)
 
     @around(os, "fchmod")

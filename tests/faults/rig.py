@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from fedveil.learning.weights import get_weights
-from fedveil.model_file import load_model
+from fedveil.models.file import load_model
 from fedveil_cli.control_client import ControlClient, ServerNotRunning
 from fedveil_client.ledger.audit_log import AuditLog
 from fedveil_client.ledger.history import History

@@ -8,11 +8,11 @@ from safetensors import safe_open
 from sklearn.metrics import log_loss
 
 from fedveil.errors import FedveilError
-from fedveil.model_file import load_model
-from fedveil.tasks.taxi.grid import Grid
-from fedveil.tasks.taxi.trips import Trips, join_trips, write_trips
-from fedveil_client.shelf import NoModel
-from fedveil_client.taxi.scorecard import keep_forecasts
+from fedveil.models.file import load_model
+from fedveil_client.serving.registry import NoModel
+from fedveil_tasks.taxi.grid import Grid
+from fedveil_tasks.taxi.serving.scorecard import keep_forecasts
+from fedveil_tasks.taxi.trips import Trips, join_trips, write_trips
 from support.jobs import small_city, small_job
 from support.taxi_site import OFFICES, TaxiSite, moment
 
@@ -33,7 +33,7 @@ def test_a_new_model_serves_only_if_it_is_no_worse(site):
         site.receive(model, bias)
         serving.append(desk.refresh(NOW).model)
     assert serving == ["a", "a", "c", "d"]
-    verdicts = desk.shelf.verdicts()
+    verdicts = desk.registry.verdicts()
     assert [verdicts[model].text for model in "abcd"] == [
         "the first model",
         "worse than a",
@@ -49,7 +49,7 @@ def test_a_roll_back_stands_until_a_later_model_is_no_worse(site):
     site.receive("new", 0)
     assert desk.refresh(NOW).model == "new"
     site.receive("waiting", 0)
-    site.desk().shelf.use("taxi", "old", site.desk().shelf.received())
+    site.desk().registry.use("taxi", "old", site.desk().registry.received())
     site.export("2024-01-12T00:05")
     assert desk.refresh(NOW).model == site.desk().refresh(NOW).model == "old"
     site.receive("later", 1)
@@ -64,8 +64,8 @@ def test_a_model_that_cannot_be_compared_or_read_displaces_none(site):
     (site.folder / "state/models/broken.safetensors").write_text("x")
     desk = site.desk()
     assert desk.refresh(NOW).model == "a"
-    assert desk.shelf.verdicts()["coarser"].text == "its grid or levels differ from a's"
-    desk.shelf.use("taxi", "coarser", desk.shelf.received())
+    assert desk.registry.verdicts()["coarser"].text == "its grid or levels differ from a's"
+    desk.registry.use("taxi", "coarser", desk.registry.received())
     assert desk.refresh(NOW).outlook(NOW, None, 1, None).grid.metres == 2000
 
 
@@ -83,7 +83,7 @@ def test_a_short_history_is_refused_or_warned_of_and_its_fit_is_not_kept(site):
         desk.refresh(NOW)
     site.export("2024-01-03")
     assert "less than 7 days" in desk.refresh(NOW).outlook(NOW, moment("2024-01-03"), 2, None).warnings[0]
-    assert not desk.shelf.personalised_path("a").exists()
+    assert not desk.registry.personalised_path("a").exists()
 
 
 @pytest.mark.parametrize("share", [0.1, 2.5])
@@ -180,14 +180,14 @@ def test_forecasts_are_scored_once_against_the_trips_that_followed(site):
     desk = site.desk()
     forecaster = desk.refresh(NOW)
     outlook = forecaster.outlook(NOW, moment("2024-01-11T22:00"), 14, None)
-    keep_forecasts(desk.shelf, outlook, forecaster.recent)
-    assert not desk.shelf.scores()
+    keep_forecasts(desk.registry, outlook, forecaster.recent)
+    assert not desk.registry.scores()
     for until, scored in (("2024-01-12T05:00", 4), ("2024-01-13", 12), ("2024-01-14", 12)):
         site.export(until)
         desk.refresh(moment(until))
-        assert desk.shelf.scores()["a"].forecasts == scored
+        assert desk.registry.scores()["a"].forecasts == scored
 
     grid = Grid(small_job().task)
     levels = grid.levels(grid.locate(small_city()["generated-1"]).counts(outlook.cells, outlook.slots[2:]))
     expected = log_loss(levels.ravel(), outlook.probabilities[:, 2:].reshape(-1, 4))
-    assert desk.shelf.scores()["a"].metrics["log_loss"] == pytest.approx(expected, rel=1e-5)
+    assert desk.registry.scores()["a"].metrics["log_loss"] == pytest.approx(expected, rel=1e-5)

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from fedveil.tasks.taxi.trips import Trips, write_trips
+from fedveil_tasks.taxi.trips import Trips, write_trips
 from support.commands import fedveil, refusal
 from support.jobs import small_city
 from support.taxi_site import TaxiSite

@@ -6,7 +6,7 @@ import json
 import pytest
 import shapely
 
-from fedveil_client.taxi.api import Forecasts
+from fedveil_tasks.taxi.serving.routes import Forecasts
 from support.browser import open_page
 from support.commands import fedveil, refusal, wait_until
 from support.service import serving

@@ -11,9 +11,9 @@ from safetensors.torch import save_file
 import fedveil
 from fedveil import FedveilError
 from fedveil.job import Job
-from fedveil.model_file import Estimate, read_model, save_personalised
-from fedveil.model_folder import MODEL_FILE, write_model_folder
-from fedveil.tasks.taxi.grid import Grid
+from fedveil.models.file import Estimate, read_model, save_personalised
+from fedveil.models.folder import MODEL_FILE, write_model_folder
+from fedveil_tasks.taxi.grid import Grid
 from support.hospital import EVERY_MODALITY, kidney_job
 from support.jobs import small_job
 from support.models import NO_NOISE, command, model_file, model_folder
@@ -83,7 +83,7 @@ def test_writing_again_in_place_changes_nothing(tmp_path):
 
 
 def test_a_personalised_model_gets_no_folder_and_does_not_load(tmp_path):
-    save_personalised(tmp_path / "own", small_job().task.build().build_model(), small_job())
+    save_personalised(tmp_path / "own", small_job().task.build().model(), small_job())
     with pytest.raises(FedveilError, match="personalised"):
         write_model_folder(tmp_path / "own", tmp_path / "m", "0a0a0a0a")
     with pytest.raises(FedveilError, match="personalised"):

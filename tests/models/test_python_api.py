@@ -13,8 +13,8 @@ import torch
 from pydantic_core import to_jsonable_python
 
 import fedveil
-from fedveil.tasks.nephropathy.simulated import write_cohort
-from fedveil.tasks.taxi.trips import write_trips
+from fedveil_tasks.nephropathy.simulated import write_cohort
+from fedveil_tasks.taxi.trips import write_trips
 from support.hospital import EVERY_MODALITY, kidney_job
 from support.jobs import small_city, small_job
 from support.models import command, model_folder

@@ -11,9 +11,9 @@ import torch
 import fedveil
 from fedveil import FedveilError
 from fedveil.job import MAX_ANCESTORS, Job
-from fedveil.model_file import read_model, save_model
-from fedveil.model_folder import MODEL_FILE, check_start, start_from
-from fedveil.tasks.nephropathy.pages.report import render_report
+from fedveil.models.file import read_model, save_model
+from fedveil.models.folder import MODEL_FILE, check_start, start_from
+from fedveil_tasks.nephropathy.pages.report import render_report
 from support.hospital import EVERY_MODALITY, kidney_job
 from support.jobs import small_job, write_job
 from support.models import NO_NOISE, model_file, model_folder
@@ -48,7 +48,7 @@ def test_every_ancestor_is_kept_and_one_without_noise_is_never_hidden(tmp_path):
 def test_the_report_does_not_say_that_the_jobs_epsilon_covers_the_model(tmp_path, monkeypatch):
     # Finding the real plan's noise takes seconds.
     plan = SimpleNamespace(has_noise=True, epsilon=3.0, delta=1e-6, unit="patient")
-    monkeypatch.setattr("fedveil.tasks.nephropathy.pages.report.plan_for", lambda _: plan)
+    monkeypatch.setattr("fedveil_tasks.nephropathy.pages.report.plan_for", lambda _: plan)
     job, _ = start_from(kidney_job(), model_file(tmp_path / "first", kidney_job(privacy=NO_NOISE)))
     page = render_report(read_model(model_file(tmp_path / "second", job)), "title")
     assert "covers this job alone" in page
@@ -75,7 +75,7 @@ def test_a_line_that_is_too_long_is_refused_and_not_cut(tmp_path):
 
 
 def test_weights_must_be_finite(tmp_path):
-    network = small_job().task.build().build_model()
+    network = small_job().task.build().model()
     torch.nn.init.constant_(network[0].bias, math.nan)
     save_model(tmp_path / "m", network, small_job(), 1, [])
     with pytest.raises(FedveilError, match="not finite"):

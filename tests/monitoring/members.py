@@ -6,7 +6,7 @@ import threading
 from pathlib import Path
 
 from fedveil.config import load
-from fedveil_client.daemon import run_site
+from fedveil_client.daemon.run import run_site
 from fedveil_client.settings import SiteSettings
 from fedveil_server.app import run_server
 from fedveil_server.settings import ServerSettings

@@ -15,7 +15,7 @@ import yaml
 
 from fedveil.config import read_toml
 from fedveil_cli.control_client import ControlClient
-from fedveil_cli.local_federation import free_address
+from fedveil_cli.simulation.local_federation import free_address
 from stack.prometheus_api import DOCKER, Prometheus, fetch
 from support.commands import wait_until
 from support.federation import provision_four

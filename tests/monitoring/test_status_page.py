@@ -14,8 +14,8 @@ from fedveil.errors import FedveilError
 from fedveil.monitoring import serve_monitoring
 from fedveil.wire import site_pb2
 from fedveil.wire.control_pb2 import JobStatus, Overview, SiteStatus
-from fedveil_server.status_page.curves import curves_of
-from fedveil_server.status_page.page import answer
+from fedveil_server.monitoring.status_page.curves import curves_of
+from fedveil_server.monitoring.status_page.page import answer
 from support.browser import open_page
 
 HOSTILE = """</title></bdi>"'><img id=planted src=x onerror=alert(1)><script>ran=1</script>{{ 7*7 }}&amp;"""

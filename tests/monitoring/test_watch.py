@@ -8,8 +8,8 @@ import pytest
 
 from fedveil.errors import FedveilError
 from fedveil.wire.control_pb2 import Overview, SiteStatus
-from fedveil_cli import job_view
 from fedveil_cli.control_client import ServerNotRunning
+from fedveil_cli.views import job as job_view
 
 MARKUP = "[/oops] [red]x :smile:"
 

@@ -3,9 +3,9 @@ import pytest
 
 from fedveil.errors import FedveilError
 from fedveil.job import Job
-from fedveil.tasks.cohorts import days_of
-from fedveil.tasks.nephropathy import kidney
-from fedveil.tasks.nephropathy.catalogue import hash_of, parse_catalogue, read_catalogue
+from fedveil.plugin.cohorts import days_of
+from fedveil_tasks.nephropathy import kidney
+from fedveil_tasks.nephropathy.catalogue import hash_of, parse_catalogue, read_catalogue
 from support.commands import real_data
 from support.hospital import kidney_job, write_kidney_job
 

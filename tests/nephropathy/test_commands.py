@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from fedveil.tasks.nephropathy.cohort import Part, parts_of
-from fedveil.tasks.nephropathy.simulated import PATIENT_TABLE, write_cohort
-from fedveil_cli.study.names import METHODS
+from fedveil_cli.simulation.study.names import METHODS
+from fedveil_tasks.nephropathy.cohort import Part, parts_of
+from fedveil_tasks.nephropathy.simulated import PATIENT_TABLE, write_cohort
 from support.browser import open_page
 from support.commands import ROOT, SEED_THE_DAEMONS, fedveil, real_data, refusal
 from support.hospital import EVERY_MODALITY, write_kidney_job

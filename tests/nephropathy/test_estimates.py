@@ -5,12 +5,12 @@ import pytest
 import torch
 from scipy.special import expit
 
-from fedveil.model_file import Estimate, ModelFile
-from fedveil.tasks.nephropathy.estimates import estimate
-from fedveil.tasks.nephropathy.evaluation import count_scores
-from fedveil.tasks.nephropathy.predicting.calibration import calibrated
-from fedveil.tasks.nephropathy.scoring import score
-from fedveil.tasks.nephropathy.spec import UNITS
+from fedveil.models.file import Estimate, ModelFile
+from fedveil_tasks.nephropathy.estimates import estimate
+from fedveil_tasks.nephropathy.evaluation import count_scores
+from fedveil_tasks.nephropathy.predicting.calibration import calibrated
+from fedveil_tasks.nephropathy.scoring import score
+from fedveil_tasks.nephropathy.spec import UNITS
 from support.hospital import kidney_job
 
 JOB = kidney_job(task={"outputs": ["detection", "progression"], "features": ["age"]})
@@ -43,7 +43,7 @@ def test_without_noise_the_estimates_are_close_to_the_exact_scores():
 
 @pytest.mark.slow
 def test_the_interval_holds_the_true_auc_and_is_no_wider_than_it_needs(monkeypatch):
-    monkeypatch.setattr("fedveil.tasks.nephropathy.estimates._DRAWS", 500)
+    monkeypatch.setattr("fedveil_tasks.nephropathy.estimates._DRAWS", 500)
     truth, random, sigma = generated(400_000)[1]["auc"], np.random.default_rng(0), 8 * UNITS
     samples = (generated(1500, seed)[0] for seed in range(40))
     found = [estimate(JOB.task, each + random.normal(0, sigma, len(each)), sigma)["auc"] for each in samples]
@@ -70,7 +70,7 @@ def test_a_prediction_is_corrected_as_far_as_the_calibration_is_sure(width, shar
     def around(value):
         return Estimate(value, value / (1 + width), value * (1 + width))
 
-    model, row = JOB.task.build().build_model(), torch.ones(1, 1)
+    model, row = JOB.task.build().model(), torch.ones(1, 1)
     released = {
         "calibration_intercept": around(0.4),
         "calibration_slope": around(0.5),

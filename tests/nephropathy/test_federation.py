@@ -8,14 +8,14 @@ import pytest
 
 from fedveil.errors import FedveilError
 from fedveil.learning.weights import get_weights
-from fedveil.model_file import load_model, read_model
+from fedveil.models.file import load_model, read_model
 from fedveil.secagg import fixed_point
-from fedveil.tasks.nephropathy.catalogue import read_catalogue
-from fedveil.tasks.nephropathy.images.cache import Cache
 from fedveil.wire.site_pb2 import TRAINING
 from fedveil_client.ledger.pairing import unpair
 from fedveil_client.ledger.recovery import write_off
 from fedveil_server.store import State
+from fedveil_tasks.nephropathy.catalogue import read_catalogue
+from fedveil_tasks.nephropathy.images.cache import Cache
 from support.hospital import EVERY_MODALITY, kidney_job, make_hospitals
 from support.jobs import small_job
 

@@ -13,13 +13,13 @@ from safetensors.torch import save_file
 from transformers import AutoConfig, AutoModel
 
 from fedveil.errors import FedveilError
-from fedveil.tasks.nephropathy.examples import examples_of
-from fedveil.tasks.nephropathy.images import cache, decoding
-from fedveil.tasks.nephropathy.images.decoding import decode
-from fedveil.tasks.nephropathy.images.networks import PRETRAINED
-from fedveil.tasks.nephropathy.images.pretrained import FrozenEncoder
-from fedveil.tasks.nephropathy.images.store import ImageStore
-from fedveil.tasks.nephropathy.spec import Images
+from fedveil_tasks.nephropathy.examples import examples_of
+from fedveil_tasks.nephropathy.images import cache, decoding
+from fedveil_tasks.nephropathy.images.decoding import decode
+from fedveil_tasks.nephropathy.images.networks import PRETRAINED
+from fedveil_tasks.nephropathy.images.pretrained import FrozenEncoder
+from fedveil_tasks.nephropathy.images.store import ImageStore
+from fedveil_tasks.nephropathy.spec import Images
 from support.commands import real_data
 from support.hospital import CPU, TINY_CNN, examples_in, kidney_job, problems_in
 from support.oracle import DEVICES
@@ -80,7 +80,7 @@ def test_an_unreadable_image_is_counted_by_position_and_stops_nothing(files):
 
 @pytest.mark.parametrize(("limit", "value"), [("MAX_IMAGES", 2), ("MAX_PIXELS_OR_BYTES", 2_000_000)])
 def test_a_job_takes_only_a_patients_latest_images_and_counts_the_rest(files, monkeypatch, limit, value):
-    monkeypatch.setattr(f"fedveil.tasks.nephropathy.limits.{limit}", value)
+    monkeypatch.setattr(f"fedveil_tasks.nephropathy.limits.{limit}", value)
     Image.new("RGB", (1000, 1000)).save(files.folder / "a.png")
     rows = [f"{patient},1,{year}-01-01,a.png" for patient, year in [(1, 2021), (1, 2019), (1, 2020), (2, 2018)]]
     charts = files.charts("\n".join(["id,dkd,index_date,fundus", *rows]))

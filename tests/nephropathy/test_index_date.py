@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from fedveil.errors import FedveilError
-from fedveil.tasks.nephropathy.simulated import write_cohort
+from fedveil_tasks.nephropathy.simulated import write_cohort
 from support.hospital import EVERY_MODALITY, examples_in, kidney_job, problems_in
 
 LABS = "id,date,code,value\n" + "".join(
@@ -87,7 +87,7 @@ def test_dated_tests_give_an_index_date_that_undated_notes_may_be_later_than(fil
 
 
 def test_many_visits_times_many_notes_have_a_limit_that_keeps_the_latest(files, monkeypatch):
-    monkeypatch.setattr("fedveil.tasks.nephropathy.cases.MAX_LINKS_OF_ONE", 4)
+    monkeypatch.setattr("fedveil_tasks.nephropathy.cases.MAX_LINKS_OF_ONE", 4)
     notes = "id,date,text\n" + "".join(
         f"{patient},2020-01-0{day},{patient}{day}\n" for patient in "ab" for day in (1, 3, 2)
     )

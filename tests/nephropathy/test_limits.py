@@ -8,9 +8,9 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from fedveil.errors import FedveilError
-from fedveil.tasks.nephropathy import limits, text
-from fedveil.tasks.nephropathy.reading import patient_table
-from fedveil.tasks.nephropathy.reading.hospital import read_charts
+from fedveil_tasks.nephropathy import limits, text
+from fedveil_tasks.nephropathy.reading import patient_table
+from fedveil_tasks.nephropathy.reading.hospital import read_charts
 from support.exports import hospital
 from support.hospital import examples_in, kidney_job, problems_in
 

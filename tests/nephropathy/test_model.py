@@ -12,14 +12,14 @@ from fedveil.learning.local import LocalTrainer
 from fedveil.learning.rounds import first_model
 from fedveil.learning.weights import get_weights
 from fedveil.privacy.accounting import TrainingRound
-from fedveil.privacy.clipping import Clipper
-from fedveil.privacy.dpsgd import private_gradients
+from fedveil.privacy.dpsgd.clipping import Clipper
+from fedveil.privacy.dpsgd.step import private_gradients
+from fedveil.privacy.dpsgd.table import Table
 from fedveil.privacy.randomness import Randomness
-from fedveil.privacy.table import Table
-from fedveil.tasks.nephropathy.model import losses, predict, risks
-from fedveil.tasks.nephropathy.personal import personalise
-from fedveil.tasks.nephropathy.scoring import concordance, score
-from fedveil.tasks.nephropathy.simulated import _draw_fundus
+from fedveil_tasks.nephropathy.model import losses, predict, risks
+from fedveil_tasks.nephropathy.personal import personalise
+from fedveil_tasks.nephropathy.scoring import concordance, score
+from fedveil_tasks.nephropathy.simulated import _draw_fundus
 from support.hospital import CPU, EVERY_MODALITY, examples_in, kidney_job
 from support.oracle import DEVICES, clipped_sum, opacus_clipped_sum
 
@@ -28,7 +28,7 @@ DENSE = {key: EVERY_MODALITY[key] for key in ("outputs", "features", "text")}
 
 def problem(files, task, **cohort):
     spec = kidney_job(task=task).task
-    return first_model(spec.build().build_model, 0), files.simulated(spec, **cohort)
+    return first_model(spec.build().model, 0), files.simulated(spec, **cohort)
 
 
 @pytest.mark.filterwarnings("ignore:Full backward hook")
@@ -122,7 +122,7 @@ def test_the_narrowest_network_takes_a_batch_of_any_size(rows):
     """Or a site's failure would tell the server how many patients were drawn."""
     narrowest = {"encoder": "cnn", "size": 16, "channels": [4] * 6, "width": 1, "most": 1}
     task = {"fundus": narrowest, "series": {"features": ["bun"], "steps": 2, "width": 1}, "width": 1, "fusion": 1}
-    model = kidney_job(task=task).task.build().build_model()
+    model = kidney_job(task=task).task.build().model()
     given = torch.ones(rows, model.layout.width)
     assert clipped_sum(model, losses, given, torch.ones(rows, 3), 1).norm() <= rows * 1.0001
     assert len(model(given)) == rows
@@ -135,7 +135,7 @@ def test_the_cnn_learns_from_pixels_alone_with_noise(files):
         rows.append(f"{patient},{patient % 2},{patient}.png")
     cnn = {"encoder": "cnn", "size": 32, "channels": [4, 8], "width": 2, "most": 1}
     spec = kidney_job(task={"features": [], "fundus": cnn}).task
-    everyone, model = examples_in(files.charts("\n".join(rows)), spec), first_model(spec.build().build_model, 0)
+    everyone, model = examples_in(files.charts("\n".join(rows)), spec), first_model(spec.build().model, 0)
     trained, held_out = (everyone.of_patients((np.arange(600) < 500) == is_trained) for is_trained in (True, False))
     plan = TrainingRound(steps=60, sample_rate=0.4, clip=1, noise_multiplier=1, rows_changed=None)
     table = Table(trained.inputs.on(CPU), trained.outcomes, 500)

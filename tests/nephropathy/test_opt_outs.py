@@ -7,17 +7,17 @@ import tomli_w
 
 from fedveil import config
 from fedveil.privacy import timing
-from fedveil.privacy.table import BLANK, Table
-from fedveil.tasks.nephropathy.cohort import Part, parts_of
-from fedveil.tasks.nephropathy.images.cache import Cache
-from fedveil.tasks.nephropathy.task import NephropathyTask
+from fedveil.privacy.dpsgd.table import BLANK, Table
 from fedveil.wire.site_pb2 import EVALUATION
-from fedveil_client.handler import SiteHandler
-from fedveil_client.metrics import SiteMetrics
+from fedveil_client.daemon.handler import SiteHandler
+from fedveil_client.daemon.metrics import SiteMetrics
 from fedveil_client.reporting.page import render_report
 from fedveil_client.reporting.statement import Statement
 from fedveil_client.settings import SiteSettings
 from fedveil_server.store import State
+from fedveil_tasks.nephropathy.cohort import Part, parts_of
+from fedveil_tasks.nephropathy.images.cache import Cache
+from fedveil_tasks.nephropathy.task import NephropathyTask
 from support.federation import credentials_of
 from support.hospital import CPU, EVERY_MODALITY, PATIENTS_EACH, kidney_job, make_hospitals
 
@@ -140,8 +140,8 @@ def test_a_job_gains_no_patient_when_a_restart_reads_a_longer_export(hospital):
             table.write_text(whole)
             hospital.restart()
 
-    def read(task, source, workplace):
-        found = honest(task, source, workplace)
+    def read(task, source, workspace):
+        found = honest(task, source, workspace)
         records.extend([found._examples.ids] * (source.path == table))
         return found
 

@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 import torch
 
+from fedveil.job.planning import plan_for
 from fedveil.learning.rounds import first_model
-from fedveil.planning import plan_for
 from fedveil.privacy.accounting import TrainingRound
-from fedveil.privacy.clipping import Clipper
-from fedveil.privacy.dpsgd import private_gradients
+from fedveil.privacy.dpsgd.clipping import Clipper
+from fedveil.privacy.dpsgd.step import private_gradients
 from fedveil.privacy.randomness import Randomness
-from fedveil.tasks.nephropathy.cohort import Part, parts_of
-from fedveil.tasks.nephropathy.records import PatientRecords
-from fedveil.tasks.nephropathy.simulated import write_cohort
+from fedveil_tasks.nephropathy.cohort import Part, parts_of
+from fedveil_tasks.nephropathy.records import PatientRecords
+from fedveil_tasks.nephropathy.simulated import write_cohort
 from support.hospital import CPU, EVERY_MODALITY, examples_in, kidney_job
 from support.releases import exact_scores, exact_validation
 
@@ -37,24 +37,27 @@ def hospital(files):
 
 def releases(examples, model, clipper):
     records, plan = PatientRecords(examples, JOB.task), plan_for(JOB)
-    table = records.table("training", plan, survey := {"patients": np.array([10, 10, 10])}, CPU)
+    table = records.table("training", plan, statistics := {"patients": np.array([10, 10, 10])}, CPU)
     (gradient,) = private_gradients(clipper, table, NO_NOISE, Randomness.insecure_from_seed(0))
     return {
         "step": 10 * gradient.numpy(),
-        "patients": records.survey(plan, lambda _, exact: exact)["patients"],
-        "evaluation": exact_scores(JOB.task.build(), records, plan, survey, model, np.zeros(1)),
-        "validation": exact_validation(JOB.task.build(), records, plan, survey, model),
+        "patients": records.statistics(plan, lambda _, exact: exact)["patients"],
+        "evaluation": exact_scores(JOB.task.build(), records, plan, statistics, model, np.zeros(1)),
+        "validation": exact_validation(JOB.task.build(), records, plan, statistics, model),
     }
 
 
 @pytest.mark.parametrize("scale", [1, 30, 1e30], ids=["a usual model", "a sure one", "one that overflows"])
 def test_no_patient_moves_a_release_by_more_than_is_charged(hospital, scale):
-    model, exposure = first_model(JOB.task.build().build_model, 0), JOB.task.exposure()
+    model, sensitivities = first_model(JOB.task.build().model, 0), JOB.task.sensitivities()
     for parameter in model.parameters():
         parameter.data *= scale
-    limits = {each.name: each.sensitivity for each in (*exposure.survey, exposure.evaluation, exposure.validation)}
+    limits = {
+        each.name: each.sensitivity
+        for each in (*sensitivities.statistics, sensitivities.evaluation, sensitivities.validation)
+    }
     limits["step"] = NO_NOISE.clip
-    everyone, clipper = hospital(), Clipper(model, JOB.task.build().losses)
+    everyone, clipper = hospital(), Clipper(model, JOB.task.build().loss)
     whole, moves = releases(everyone, model, clipper), {name: [] for name in limits}
     for patient in IDS:
         fewer = releases(everyone.of_patients(np.array(IDS) != patient), model, clipper)

@@ -7,13 +7,13 @@ import pytest
 import tomli_w
 
 from fedveil.learning.rounds import first_model
-from fedveil.model_file import save_model
-from fedveil.tasks.nephropathy.simulated import write_cohort
-from fedveil_cli.nephropathy.predict import clinic_of
+from fedveil.models.file import save_model
 from fedveil_client.ledger.audit_log import AuditLog
 from fedveil_client.ledger.ledger import Ledger
-from fedveil_client.nephropathy.api import Predictions
-from fedveil_client.shelf import NoModel
+from fedveil_client.serving.registry import NoModel
+from fedveil_tasks.nephropathy.commands.predict import clinic_of
+from fedveil_tasks.nephropathy.serving.routes import Predictions
+from fedveil_tasks.nephropathy.simulated import write_cohort
 from support.browser import open_page
 from support.commands import fedveil, refusal, wait_until
 from support.hospital import EVERY_MODALITY, kidney_job
@@ -27,9 +27,7 @@ def receive(folder, model, seed, approved=True):
     job = kidney_job(task=TASK)
     if approved:
         Ledger(folder / "state").record_model(model, "", "kept", "the site agreed to the job")
-    save_model(
-        folder / f"state/models/{model}.safetensors", first_model(job.task.build().build_model, seed), job, 1, []
-    )
+    save_model(folder / f"state/models/{model}.safetensors", first_model(job.task.build().model, seed), job, 1, [])
 
 
 @pytest.fixture(scope="module")

@@ -4,7 +4,7 @@ import openpyxl
 import pytest
 
 from fedveil.errors import FedveilError
-from fedveil.tasks.nephropathy import kidney
+from fedveil_tasks.nephropathy import kidney
 from support.commands import real_data
 from support.hospital import problems_in
 

@@ -1,6 +1,6 @@
 import pytest
 
-from fedveil.tasks.nephropathy.text import words_of
+from fedveil_tasks.nephropathy.text import words_of
 from support.commands import real_data
 from support.hospital import examples_in, kidney_job
 

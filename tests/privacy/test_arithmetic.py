@@ -7,12 +7,13 @@ import pytest
 import torch
 from torch import nn
 
-from fedveil.privacy import arithmetic, dpsgd
 from fedveil.privacy.accounting import TrainingRound
-from fedveil.privacy.arithmetic import private_arithmetic
-from fedveil.privacy.clipping import Clipper
+from fedveil.privacy.dpsgd import arithmetic
+from fedveil.privacy.dpsgd import step as dpsgd
+from fedveil.privacy.dpsgd.arithmetic import private_arithmetic
+from fedveil.privacy.dpsgd.clipping import Clipper
+from fedveil.privacy.dpsgd.table import Table
 from fedveil.privacy.randomness import Randomness
-from fedveil.privacy.table import Table
 
 
 def exact_sum(monkeypatch, features, slopes):
@@ -65,7 +66,7 @@ def test_a_step_makes_no_denormal_number_and_leaves_the_rest_of_the_program_alon
 def test_nor_does_any_of_a_sites_other_threads():
     program = """
 import torch
-from fedveil.privacy.arithmetic import private_arithmetic, start_threads
+from fedveil.privacy.dpsgd.arithmetic import private_arithmetic, start_threads
 start_threads(3)
 small = torch.full((2**20,), 1e-30)
 with private_arithmetic():

@@ -10,14 +10,14 @@ from torch import nn
 
 from fedveil.learning.networks import tanh_network
 from fedveil.privacy.accounting import TrainingRound
-from fedveil.privacy.batches import Batches, outputs_for_all
-from fedveil.privacy.clipping import Clipper, RowWiseNetwork
-from fedveil.privacy.dpsgd import private_gradients
+from fedveil.privacy.dpsgd.batches import Batches, outputs_for_all
+from fedveil.privacy.dpsgd.clipping import Clipper, RowWiseNetwork
+from fedveil.privacy.dpsgd.cuda_graph import recorder_for
+from fedveil.privacy.dpsgd.graphed_step import GraphedStep
+from fedveil.privacy.dpsgd.step import private_gradients
+from fedveil.privacy.dpsgd.table import BLANK, Table
 from fedveil.privacy.randomness import Randomness
-from fedveil.privacy.recorded_step import RecordedStep
-from fedveil.privacy.recording import recorder_for
-from fedveil.privacy.table import BLANK, Table
-from fedveil.tasks.nephropathy import model as nephropathy
+from fedveil_tasks.nephropathy import model as nephropathy
 from support.hospital import EVERY_MODALITY, kidney_job
 from support.oracle import DEVICES
 from support.tape import TapeRecorder
@@ -47,7 +47,7 @@ def uneven(_):
 def cancelling(seed, task=None):
     """The fusion layer's units are equal, and the heads weigh them with huge numbers that add up to zero."""
     torch.manual_seed(seed)
-    model = kidney_job(task=(task or {}) | {"fusion": 9}).task.build().build_model()
+    model = kidney_job(task=(task or {}) | {"fusion": 9}).task.build().model()
     model.fusion.weight.data[:], model.fusion.bias.data[:] = model.fusion.weight.data[0].clone(), 3
     model.heads.scores.weight.data[:, :9] = adding_up_to_zero(9)
     return model, model.layout.width
@@ -61,7 +61,7 @@ def behind_two_relus(seed):
     """The same in the fusion layer, where one set of made-up weights could switch off all that shows it."""
     torch.manual_seed(seed)
     task = {"outputs": ["detection", "progression"], "fusion": 2, "width": 15, "features": ["age", "hba1c", "bun"]}
-    model = kidney_job(task=task).task.build().build_model()
+    model = kidney_job(task=task).task.build().model()
     encoder = model.encoders["records"][0]
     encoder.weight.data[:], encoder.bias.data[:] = encoder.weight.data[0].clone(), 0.3
     model.fusion.weight.data[:], model.fusion.bias.data[:] = adding_up_to_zero(15), 0
@@ -95,7 +95,7 @@ def step(model, table, randomness, is_recorded):
     if not is_recorded:
         return next(private_gradients(clipper, table, PLAN, randomness))
     gradient = table.labels.new_zeros(clipper.weight_count)
-    recorded = RecordedStep(clipper, table, PLAN, gradient.copy_, recorder_for(gradient.device) or TapeRecorder())
+    recorded = GraphedStep(clipper, table, PLAN, gradient.copy_, recorder_for(gradient.device) or TapeRecorder())
     recorded.take(randomness)
     return gradient
 

@@ -7,7 +7,7 @@ from fedveil.errors import FedveilError
 from fedveil.learning import device, local
 from fedveil.learning.device import choose_device, why_unusable
 from fedveil.wire.site_pb2 import SITE_ERROR, Request
-from fedveil_client import joined_job
+from fedveil_client.daemon import joined_job
 from support.oracle import DEVICES
 from support.scripted_server import JOB_ID, ScriptedServer
 from support.tape import TapeRecorder

@@ -8,13 +8,13 @@ from torch import nn
 
 from fedveil.learning.local import Adam, LocalTrainer
 from fedveil.learning.weights import get_weights
-from fedveil.privacy import dpsgd
 from fedveil.privacy.accounting import TrainingRound
-from fedveil.privacy.arithmetic import ROUNDING_MARGIN
-from fedveil.privacy.clipping import Clipper
-from fedveil.privacy.dpsgd import private_gradients
+from fedveil.privacy.dpsgd import step as dpsgd
+from fedveil.privacy.dpsgd.arithmetic import ROUNDING_MARGIN
+from fedveil.privacy.dpsgd.clipping import Clipper
+from fedveil.privacy.dpsgd.step import private_gradients
+from fedveil.privacy.dpsgd.table import Table, _JoinedRows, take
 from fedveil.privacy.randomness import Randomness
-from fedveil.privacy.table import Table, _JoinedRows, take
 from support.oracle import DEVICES, clipped_sum, opacus_clipped_sum
 
 

@@ -5,8 +5,8 @@ import pytest
 import torch
 from torch import nn
 
-from fedveil.privacy import layer_gradients
-from fedveil.privacy.clipping import Clipper, RowWiseNetwork
+from fedveil.privacy.dpsgd import layer_gradients
+from fedveil.privacy.dpsgd.clipping import Clipper, RowWiseNetwork
 from support.oracle import DEVICES, clipped_sum, opacus_clipped_sum
 
 pytestmark = pytest.mark.filterwarnings("ignore:Full backward hook")

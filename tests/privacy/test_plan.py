@@ -1,7 +1,7 @@
 import pytest
 
 from fedveil.errors import FedveilError
-from fedveil.planning import plan_for
+from fedveil.job.planning import plan_for
 from support.jobs import small_job
 
 

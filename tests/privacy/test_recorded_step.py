@@ -13,14 +13,14 @@ from fedveil.learning.local import LocalTrainer
 from fedveil.learning.networks import tanh_network
 from fedveil.learning.weights import get_weights, set_weights
 from fedveil.privacy.accounting import TrainingRound
-from fedveil.privacy.arithmetic import ROUNDING_MARGIN
-from fedveil.privacy.clipping import Clipper
+from fedveil.privacy.dpsgd.arithmetic import ROUNDING_MARGIN
+from fedveil.privacy.dpsgd.clipping import Clipper
+from fedveil.privacy.dpsgd.cuda_graph import recorder_for
+from fedveil.privacy.dpsgd.graphed_step import GraphedStep
+from fedveil.privacy.dpsgd.table import Table
 from fedveil.privacy.randomness import Randomness
-from fedveil.privacy.recorded_step import RecordedStep
-from fedveil.privacy.recording import recorder_for
-from fedveil.privacy.table import Table
-from fedveil.tasks.nephropathy import model as nephropathy
-from fedveil.tasks.taxi import model as taxi
+from fedveil_tasks.nephropathy import model as nephropathy
+from fedveil_tasks.taxi import model as taxi
 from support.hospital import EVERY_MODALITY, kidney_job
 from support.oracle import DEVICES, NO_GPU, opacus_clipped_sum
 from support.tape import Tape, TapeRecorder
@@ -37,7 +37,7 @@ def taxis(rows=100, released_size=100, device="cpu"):
 
 def patients(device="cpu"):
     torch.manual_seed(0)
-    model, visits = kidney_job(task=EVERY_MODALITY).task.build().build_model(), np.array([1, 3, 2, 4] * 3)
+    model, visits = kidney_job(task=EVERY_MODALITY).task.build().model(), np.array([1, 3, 2, 4] * 3)
     table = Table(torch.rand(30, model.layout.width).to(device), torch.ones(30, 3).to(device), 12, visits)
     return model.to(device), nephropathy.losses, table
 
@@ -96,7 +96,7 @@ def test_a_padded_or_split_batch_equals_opacus(monkeypatch, rows, device):
     model, losses, table = taxis(rows, released_size=10, device=device)
     plan = replace(PLAN, sample_rate=1, noise_multiplier=0)
     gradient = torch.zeros(74, device=device)
-    step = RecordedStep(Clipper(model, losses), table, plan, gradient.copy_, recorder_on(device))
+    step = GraphedStep(Clipper(model, losses), table, plan, gradient.copy_, recorder_on(device))
     step.take(Randomness.insecure_from_seed(0))
     expected = opacus_clipped_sum(model, losses, table.features, table.labels, plan.clip * (1 - ROUNDING_MARGIN)) / 10
     torch.testing.assert_close(gradient, expected, rtol=1e-4, atol=1e-5)
@@ -106,7 +106,7 @@ def test_a_step_takes_nothing_from_the_device():
     """On this device tensors have no values, so to read one fails."""
     model, losses, table = taxis(rows=1500, device="meta")
     recorder, plan = TapeRecorder(), replace(PLAN, rows_changed=1)
-    RecordedStep(Clipper(model, losses), table, plan, lambda _: None, recorder).take(Randomness.insecure_from_seed(0))
+    GraphedStep(Clipper(model, losses), table, plan, lambda _: None, recorder).take(Randomness.insecure_from_seed(0))
     assert [each.shape for each in recorder.uploads] == [(812,), (74,)]
 
 
@@ -120,7 +120,7 @@ def test_the_tape_refuses_what_a_cuda_graph_would(read):
 @NO_GPU
 def test_a_step_on_a_gpu_never_waits_for_it():
     model, losses, table = taxis(rows=1500, device="cuda")
-    step = RecordedStep(Clipper(model, losses), table, PLAN, lambda _: None, recorder_on("cuda"))
+    step = GraphedStep(Clipper(model, losses), table, PLAN, lambda _: None, recorder_on("cuda"))
     torch.cuda.set_sync_debug_mode("error")
     try:
         step.take(Randomness.secure())

@@ -5,8 +5,8 @@ import pytest
 
 from fedveil.identity import keys
 from fedveil.secagg import shamir
-from fedveil.secagg.cohort import ProtocolError, seed_digest
-from fedveil.secagg.participant import Participant
+from fedveil.secagg.participants import ProtocolError, seed_digest
+from fedveil.secagg.site import Participant
 from support.secure_sum import Sum
 
 
@@ -17,15 +17,15 @@ def run():
 
 def test_a_low_threshold_is_refused(run):
     with pytest.raises(ProtocolError, match="threshold"):
-        replace(run.cohort, threshold=4)
+        replace(run.participants, threshold=4)
 
 
 @pytest.mark.parametrize("fault", ["server's key", "other context", "other position", "unknown position"])
 def test_an_advert_that_the_peer_did_not_sign_for_this_sum_is_refused(run, fault):
     adverts = run.adverts()
     adverts |= {
-        "server's key": {1: Participant(run.cohort, 1, keys.new_key()).advert},
-        "other context": {1: Participant(replace(run.cohort, context=bytes(32)), 1, run.identities[1]).advert},
+        "server's key": {1: Participant(run.participants, 1, keys.new_key()).advert},
+        "other context": {1: Participant(replace(run.participants, context=bytes(32)), 1, run.identities[1]).advert},
         "other position": {1: adverts[2], 2: adverts[1]},
         "unknown position": {7: adverts[1]},
     }[fault]

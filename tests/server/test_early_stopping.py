@@ -4,11 +4,11 @@ import dp_accounting
 import numpy as np
 import pytest
 
+from fedveil.job.planning import plan_for
 from fedveil.learning import stopping
 from fedveil.learning.stopping import Check
 from fedveil.learning.weights import get_weights
-from fedveil.model_file import load_model
-from fedveil.planning import plan_for
+from fedveil.models.file import load_model
 from fedveil.privacy.accounting import ORDERS
 from fedveil.wire import site_pb2
 from fedveil.wire.site_pb2 import EVALUATION, VALIDATION
@@ -94,7 +94,7 @@ def test_the_checks_are_inside_the_jobs_epsilon():
     check = dp_accounting.GaussianDpEvent(plan.validation.sigma / plan.validation.sensitivity)
     oracle = dp_accounting.rdp.RdpAccountant(ORDERS).compose(check, 9)
     rest = plan.max_rounds * plan.round.cost(ORDERS) + sum(
-        each.cost(ORDERS) for each in (*plan.survey, plan.evaluation)
+        each.cost(ORDERS) for each in (*plan.statistics, plan.evaluation)
     )
     np.testing.assert_allclose(plan.cost(), rest + oracle.rdp)
     assert 2.99 < plan.epsilon <= 3

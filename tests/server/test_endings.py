@@ -7,11 +7,11 @@ import pytest
 
 from fedveil.errors import FedveilError
 from fedveil.learning.weights import get_weights
-from fedveil.model_file import load_model
-from fedveil.model_folder import start_from
+from fedveil.models.file import load_model
+from fedveil.models.folder import start_from
 from fedveil.wire.site_pb2 import EVALUATION, SUMMARY, TRAINING, Finish, Request
 from fedveil_cli.enrolment.authority_folder import AuthorityFolder
-from fedveil_server import job_queue
+from fedveil_server.jobs import queue as job_queue
 from fedveil_server.store import State
 from support.federation import SITES
 from support.jobs import small_job
@@ -53,7 +53,7 @@ def test_a_site_that_was_away_gets_the_model_even_from_a_restarted_server(federa
     federation.restart_site("d")
     federation.services.deliveries.deliver()
     assert weights_in(model_at(federation, "d", record)) == weights_in(federation.store.files.model(record.id))
-    assert not federation.store.debts()
+    assert not federation.store.deliveries()
     assert not any(job.is_open for job in federation.history_of("d").jobs.values())
 
 
@@ -63,7 +63,7 @@ def test_a_site_keeps_no_model_of_a_job_that_it_would_not_have_let_in(federation
     record = federation.run(small_job())
     federation.restart_site("d", policy=policy)
     federation.services.deliveries.deliver()
-    assert not federation.store.debts()
+    assert not federation.store.deliveries()
     assert not model_at(federation, "d", record).exists()
 
 

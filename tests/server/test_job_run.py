@@ -7,13 +7,13 @@ from hypothesis import strategies as st
 
 from fedveil.errors import FedveilError
 from fedveil.learning.weights import get_weights
-from fedveil.model_file import load_model
+from fedveil.models.file import load_model
 from fedveil.secagg import fixed_point
-from fedveil.tasks.taxi.trips import write_trips
 from fedveil.wire import site_pb2
 from fedveil.wire.site_pb2 import TRAINING
 from fedveil_server import store
 from fedveil_server.store import State
+from fedveil_tasks.taxi.trips import write_trips
 from support.federation import SITES, InProcessFederation
 from support.jobs import small_city, small_job
 from support.secure_sum import STAGES
@@ -177,7 +177,7 @@ def test_a_restarted_server_resumes_from_its_checkpoint(federation, stage):
 
 def test_sites_are_sampled(federation):
     record = federation.run(small_job(training={"rounds": 8}, federation={"site_fraction": 0.5}))
-    cohorts = [tuple(opening.cohort) for opening in federation.openings(TRAINING)]
+    cohorts = [tuple(opening.participants) for opening in federation.openings(TRAINING)]
     assert {len(cohort) for cohort in cohorts} == {3}
     assert len(set(cohorts)) > 1
     assert [rounds_charged(federation, site, record.id) for site in SITES] == [

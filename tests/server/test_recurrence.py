@@ -6,9 +6,9 @@ import pytest
 
 from fedveil.errors import FedveilError
 from fedveil.job import Job
-from fedveil.planning import plan_for
-from fedveil.recurrence import next_run
-from fedveil_cli.plan_view import describe_plan
+from fedveil.job.planning import plan_for
+from fedveil.job.recurrence import next_run
+from fedveil_cli.views.plan import describe_plan
 from fedveil_client.ledger.audit_log import AuditLog
 from fedveil_client.ledger.ledger import Ledger
 from fedveil_client.ledger.terms import Cap

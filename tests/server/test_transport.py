@@ -24,7 +24,7 @@ from fedveil.identity.credentials import Credentials
 from fedveil.wire import MAX_MESSAGE_BYTES, PART_BYTES, PAYLOAD_KEY, PROTOCOL_VERSION, RECORD_NAME
 from fedveil.wire.dialling import diagnose, dial
 from fedveil.wire.site_pb2 import PROTOCOL_VERSION_DIFFERS, Join, Reply, Request
-from fedveil_client.transport import ServerConnection
+from fedveil_client.daemon.transport import ServerConnection
 from fedveil_server.transport.link import Link
 from fedveil_server.transport.port import serve_sites
 from support.commands import wait_until

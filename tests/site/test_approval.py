@@ -6,13 +6,13 @@ import pytest
 
 from fedveil import config
 from fedveil.errors import FedveilError
-from fedveil.recurrence import is_later_run, next_run
+from fedveil.job.recurrence import is_later_run, next_run
 from fedveil.wire.site_pb2 import AWAITING_APPROVAL, Finish, Join, Request
 from fedveil_client.ledger.audit_log import AuditLog
 from fedveil_client.reporting.page import render_report
 from fedveil_client.reporting.statement import Statement
+from fedveil_client.serving.registry import ModelRegistry
 from fedveil_client.settings import Policy
-from fedveil_client.shelf import Shelf
 from support.jobs import small_job
 from support.models import NO_NOISE, command
 from support.scripted_server import JOB_ID, ScriptedServer, model
@@ -45,7 +45,7 @@ class Site:
     def keeps_model_of(self, job, job_id, value=0):
         finish = Finish(job_id=job_id, job_json=job.to_json(), model=model(value))
         assert self.federation.ask("a", Request(finish=finish)).HasField("finished")
-        return job_id in Shelf(self.state).received()
+        return job_id in ModelRegistry(self.state).received()
 
     def approve(self, *arguments):
         return command("site", "approve", *arguments, "--config", self.state.parent / "site.toml")
@@ -79,7 +79,7 @@ def test_approval_is_on_unless_the_settings_say_otherwise(federation):
     federation.restart_site("a")
     record = federation.run(small_job())
     assert not federation.history_of("a").jobs[record.id].charges
-    assert not Shelf(federation.folder / "a/state").received()
+    assert not ModelRegistry(federation.folder / "a/state").received()
 
 
 @pytest.mark.parametrize(
@@ -201,7 +201,7 @@ def test_each_model_of_an_approved_job_is_logged(site):
     for value in (0, 0, 1):
         assert site.keeps_model_of(small_job(), JOB_ID, value)
     assert site.details("model", "outcome") == ["kept", "dropped"]
-    assert Shelf(site.state).candidates() == [JOB_ID]
+    assert ModelRegistry(site.state).candidates() == [JOB_ID]
 
 
 def test_a_site_that_was_away_takes_the_models_that_its_standing_approvals_cover(with_series):

@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from datetime import date, timedelta
+from importlib.metadata import EntryPoint
 
 import dp_accounting
 import numpy as np
@@ -11,10 +12,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fedveil.job import Job
-from fedveil.planning import plan_for
-from fedveil.privacy.exposure import Days
-from fedveil.tasks import cohorts, registry
-from fedveil.tasks.taxi.trips import write_trips
+from fedveil.job.planning import plan_for
+from fedveil.plugin import cohorts, discovery
+from fedveil.privacy.sensitivity import Days
 from fedveil.wire import site_pb2
 from fedveil_client.ledger import budget
 from fedveil_client.ledger.audit_log import AuditLog
@@ -22,7 +22,7 @@ from fedveil_client.ledger.ledger import Ledger
 from fedveil_client.ledger.terms import Cap
 from fedveil_client.refusal import Refused
 from fedveil_server.store import State
-from support import patients
+from fedveil_tasks.taxi.trips import write_trips
 from support.federation import SITES
 from support.jobs import job_table, small_city, small_job
 from support.ledgers import CAP, code_of, most_committed, spend_all, terms_of
@@ -92,7 +92,7 @@ def test_no_day_passes_the_cap_by_an_independent_count(tmp_path_factory, offers)
             if 0 <= day - first < length * 24 * 64 // 100 / 24:
                 steps = plan.max_rounds * plan.round.steps
                 oracle.compose(dp_accounting.GaussianDpEvent(plan.round.noise_multiplier / 2), steps)
-                for release in plan.survey:
+                for release in plan.statistics:
                     oracle.compose(dp_accounting.GaussianDpEvent(release.sigma / release.sensitivity))
             if length * 24 * 80 // 100 // 24 <= day - first < length:
                 oracle.compose(dp_accounting.GaussianDpEvent(plan.evaluation.sigma / plan.evaluation.sensitivity))
@@ -117,7 +117,9 @@ def test_a_new_export_brings_no_new_budget(federation):
 
 
 def test_patients_are_charged_by_the_cohorts_that_a_job_names(federation, monkeypatch):
-    monkeypatch.setitem(registry.TASKS, "patients", patients.ENTRY)
+    monkeypatch.setitem(
+        discovery.installed(), "patients", [EntryPoint("patients", "support.patients:PatientSpec", discovery.GROUP)]
+    )
     for site in SITES:
         source = {"task": "patients", "path": "none", "epsilon_cap": 3.0, "delta": 1e-6}
         federation.restart_site(site, also={"clinic": source})

@@ -14,15 +14,15 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 
 from fedveil.learning import local
 from fedveil.secagg import masks, shamir
-from fedveil.tasks.nephropathy.records import PatientRecords
-from fedveil.tasks.taxi.records import TaxiRecords
-from fedveil.tasks.taxi.task import TaxiTask
-from fedveil.tasks.taxi.trips import write_trips
 from fedveil.wire.site_pb2 import Reply
-from fedveil_client import joined_job
-from fedveil_client.handler import SiteHandler
+from fedveil_client.daemon import joined_job
+from fedveil_client.daemon.handler import SiteHandler
 from fedveil_client.ledger.ledger import Ledger
 from fedveil_server.store import State
+from fedveil_tasks.nephropathy.records import PatientRecords
+from fedveil_tasks.taxi.records import TaxiRecords
+from fedveil_tasks.taxi.task import TaxiTask
+from fedveil_tasks.taxi.trips import write_trips
 from support.federation import SITES, InProcessFederation
 from support.hospital import EVERY_MODALITY, PATIENTS_EACH, kidney_job, make_hospitals
 from support.jobs import small_city, small_job
@@ -103,11 +103,13 @@ class Run:
         seed = shamir.combine({number: both[: shamir.SHARE_BYTES] for number, both in shares.items()})
         key = shamir.combine({number: both[shamir.SHARE_BYTES :] for number, both in shares.items()})
         pairs = [
-            masks.pair_mask(own._cohort, 0, X25519PrivateKey.from_private_bytes(key), number, peer.advert.masking_key)
+            masks.pair_mask(
+                own._participants, 0, X25519PrivateKey.from_private_bytes(key), number, peer.advert.masking_key
+            )
             for number, peer in enumerate(peers, start=1)
         ]
         mask = np.zeros(len(masked) // 8, np.uint64)
-        masks.apply([masks.own_mask(own._cohort, seed), *pairs], mask)
+        masks.apply([masks.own_mask(own._participants, seed), *pairs], mask)
         return (np.frombuffer(masked, "<u8") - mask).tolist()
 
 
@@ -179,9 +181,9 @@ def weight_by_true_count(patch):
 
 
 def exact_count_in_the_summary(patch):
-    honest = TaxiRecords.survey
+    honest = TaxiRecords.statistics
     patch.setattr(TaxiRecords, "survey", lambda self, *rest: honest(self, *rest) | {"trips": len(self.demand.cells)})
-    patch.setattr(TaxiTask, "summary", lambda _, survey: survey["level_counts"] + survey["trips"] % 3)
+    patch.setattr(TaxiTask, "summary", lambda _, statistics: statistics["level_counts"] + statistics["trips"] % 3)
 
 
 def a_digit_in_an_unknown_field(patch):
@@ -205,7 +207,7 @@ def test_a_planted_leak_is_seen(tmp_path, monkeypatch, plant):
 
 def test_a_release_that_was_not_charged_is_seen(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(Ledger, "charge", lambda *_: None)
-    monkeypatch.setattr("fedveil_server.sums._MAX_FAILURES_IN_A_ROW", 1)
+    monkeypatch.setattr("fedveil_server.jobs.sums._MAX_FAILURES_IN_A_ROW", 1)
     with pytest.raises(AssertionError):
         run_on_neighbours(tmp_path, earliest)
     assert "not charged" in caplog.text

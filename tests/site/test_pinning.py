@@ -6,13 +6,13 @@ import pytest
 
 from fedveil import config
 from fedveil.errors import FedveilError
-from fedveil.tasks.nephropathy.catalogue import DEFAULT_CATALOGUE, read_catalogue
-from fedveil.tasks.taxi.reading.export import read_trips
-from fedveil_client import admission
-from fedveil_client.daemon import open_datasets
+from fedveil_client.daemon import admission
+from fedveil_client.daemon.run import open_datasets
 from fedveil_client.ledger.ledger import Ledger
 from fedveil_client.ledger.terms import ROUND
 from fedveil_client.settings import SiteSettings
+from fedveil_tasks.nephropathy.catalogue import DEFAULT_CATALOGUE, read_catalogue
+from fedveil_tasks.taxi.reading.export import read_trips
 from support.ledgers import CAP, terms_of
 
 TAXI = {"task": "taxi", "timezone": "UTC"}

@@ -14,7 +14,7 @@ from fedveil_cli.enrolment.authority_folder import AuthorityFolder
 from fedveil_client.ledger.ledger import Ledger
 from fedveil_client.ledger.recovery import first_day_to_come
 from fedveil_client.settings import SiteSettings
-from fedveil_server import enlistment
+from fedveil_server.aggregation import selection as enlistment
 from fedveil_server.store import State
 from support.federation import SITES, credentials_of
 from support.jobs import small_job

@@ -8,20 +8,20 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from fedveil.privacy import timing
-from fedveil.privacy.table import BLANK, take
+from fedveil.privacy.dpsgd.table import BLANK, take
 from fedveil.privacy.timing import Schedule
-from fedveil.tasks.nephropathy.images.store import ImageStore
-from fedveil.tasks.nephropathy.task import NephropathyTask
-from fedveil.tasks.taxi.task import TaxiTask
 from fedveil.wire import site_pb2
 from fedveil.wire.site_pb2 import SUMMARY, Join, Request
 from fedveil_cli.audit import planted
-from fedveil_client import joined_job
+from fedveil_client.daemon import joined_job
 from fedveil_client.ledger.audit_log import AuditLog
 from fedveil_client.reporting.page import render_report
 from fedveil_client.reporting.statement import Statement
-from fedveil_server import enlistment
+from fedveil_server.aggregation import selection as enlistment
 from fedveil_server.store import State
+from fedveil_tasks.nephropathy.images.store import ImageStore
+from fedveil_tasks.nephropathy.task import NephropathyTask
+from fedveil_tasks.taxi.task import TaxiTask
 from support.federation import InProcessFederation
 from support.hospital import EVERY_MODALITY, kidney_job, make_hospitals
 from support.jobs import small_job

@@ -8,9 +8,9 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 from fedveil.identity import keys
 from fedveil.secagg import masks, shamir
-from fedveil.secagg.cohort import Cohort, ProtocolError
 from fedveil.secagg.limits import MAX_SITES, MIN_SITES, colluders_withstood, least_threshold
-from fedveil.secagg.participant import Participant
+from fedveil.secagg.participants import Participants, ProtocolError
+from fedveil.secagg.site import Participant
 from fedveil.wire import site_pb2
 from fedveil.wire.site_pb2 import TRAINING, Join, Request
 from fedveil_server.store import State
@@ -21,11 +21,14 @@ from support.scripted_server import JOB_ID, ScriptedServer
 OF_FOUR = small_job(federation={"min_sites": 4})
 
 
-@pytest.mark.parametrize("cohort", ["abc", "abcd"])
-def test_a_site_enters_no_sum_that_fewer_than_min_sites_could_open(federation, cohort):
+@pytest.mark.parametrize("participants", ["abc", "abcd"])
+def test_a_site_enters_no_sum_that_fewer_than_min_sites_could_open(federation, participants):
     server = ScriptedServer(federation.folder, federation.ask)
     federation.ask("a", Request(join=Join(job_id=JOB_ID, job_json=OF_FOUR.to_json())))
-    assert federation.ask("a", server.opening(cohort=list(cohort), threshold=3)).refusal == site_pb2.COHORT_TOO_SMALL
+    assert (
+        federation.ask("a", server.opening(participants=list(participants), threshold=3)).refusal
+        == site_pb2.COHORT_TOO_SMALL
+    )
     assert federation.ask("a", server.opening(threshold=4)).HasField("advert")
 
 
@@ -64,8 +67,8 @@ def test_the_figure_holds_for_every_cohort_and_threshold_that_a_server_may_choos
 def single_out(size, threshold, colluders):
     """Site 0 is shown only the colluders and a few honest peers, whom everyone else is told have dropped out."""
     identities = [keys.new_key() for _ in range(size)]
-    cohort = Cohort(os.urandom(32), tuple(key.public_key() for key in identities), threshold, 3)
-    sites = [Participant(cohort, number, key) for number, key in enumerate(identities)]
+    participants = Participants(os.urandom(32), tuple(key.public_key() for key in identities), threshold, 3)
+    sites = [Participant(participants, number, key) for number, key in enumerate(identities)]
     adverts = {number: site.advert for number, site in enumerate(sites)}
     sealed = [site.share(adverts) for site in sites]
     helping, dropped = range(1, colluders + 1), range(colluders + 1, threshold)
@@ -83,8 +86,8 @@ def single_out(size, threshold, colluders):
 
     known = {number: sites[number]._masking_key for number in helping}
     known |= {number: X25519PrivateKey.from_private_bytes(secret(number)) for number in dropped}
-    pairs = [masks.pair_mask(cohort, peer, key, 0, adverts[0].masking_key) for peer, key in known.items()]
-    masks.apply([masks.own_mask(cohort, secret(0)).opposite(), *pairs], vectors[0])
+    pairs = [masks.pair_mask(participants, peer, key, 0, adverts[0].masking_key) for peer, key in known.items()]
+    masks.apply([masks.own_mask(participants, secret(0)).opposite(), *pairs], vectors[0])
     return vectors[0].tolist()
 
 

@@ -16,15 +16,15 @@ import pytest
 
 from fedveil import config
 from fedveil.errors import FedveilError
-from fedveil.tasks.nephropathy.register import FILE, Register
-from fedveil.tasks.protocol import Workplace
+from fedveil.plugin.task import Workspace
 from fedveil.wire.site_pb2 import Join, Request
-from fedveil_client.daemon import open_datasets
+from fedveil_client.daemon.run import open_datasets
 from fedveil_client.ledger.audit_log import AuditLog
+from fedveil_client.serving.registry import ModelRegistry, NoModel
 from fedveil_client.settings import SiteSettings
-from fedveil_client.shelf import NoModel, Shelf
-from fedveil_client.taxi.desk import Desk
 from fedveil_server.store import State
+from fedveil_tasks.nephropathy.register import FILE, Register
+from fedveil_tasks.taxi.serving.forecasts import ForecastService
 from support.federation import SITES
 from support.hospital import CPU, PATIENTS_EACH, kidney_job, make_hospitals
 from support.jobs import small_job
@@ -52,7 +52,7 @@ def settings_of(federation):
 
 def register_of(federation):
     site = federation.folder / "a"
-    return Register(Workplace(site / "state/nephropathy", CPU, True, site / "register.key"))
+    return Register(Workspace(site / "state/nephropathy", CPU, True, site / "register.key"))
 
 
 def test_a_job_that_was_open_resumes_without_approval_and_every_entry_stays(released):
@@ -78,9 +78,9 @@ def test_the_report_of_an_old_ledger_needs_no_daemon(released, tmp_path):
 
 def test_a_stored_model_of_a_job_that_was_never_approved_waits_for_the_operator(released):
     site, now = released.folder / "a", moment("2024-01-12T00:10")
-    shelf, source = Shelf(site / "state"), config.load(SiteSettings, site / "site.toml").datasets["taxi"]
-    (trained,) = shelf.received().keys() - {NEVER_OFFERED}
-    assert shelf.candidates() == [trained]
+    registry, source = ModelRegistry(site / "state"), config.load(SiteSettings, site / "site.toml").datasets["taxi"]
+    (trained,) = registry.received().keys() - {NEVER_OFFERED}
+    assert registry.candidates() == [trained]
 
     make_hospitals(released)
     assert released.ask("a", Request(join=Join(job_id=NEVER_OFFERED, job_json=small_job().to_json()))).HasField(
@@ -88,10 +88,10 @@ def test_a_stored_model_of_a_job_that_was_never_approved_waits_for_the_operator(
     )
     assert released.history_of("a").models == {trained: True, NEVER_OFFERED: False}
     with pytest.raises(NoModel):
-        Desk(source, shelf).refresh(now)
+        ForecastService(source, registry).refresh(now)
     assert "no approval of its job" in command("site", "model", "list", "--config", site / "site.toml")
     command("site", "model", "use", NEVER_OFFERED, "--config", site / "site.toml")
-    assert shelf.serving("taxi") == NEVER_OFFERED
+    assert registry.serving("taxi") == NEVER_OFFERED
 
 
 def test_the_daemons_start_keys_the_register_and_leaves_no_old_digest(released):

@@ -9,14 +9,14 @@ import torch
 
 from fedveil.errors import FedveilError
 from fedveil.job import Job
+from fedveil.job.planning import plan_for
 from fedveil.learning.rounds import first_model
 from fedveil.learning.weights import get_weights
-from fedveil.model_file import load_model
-from fedveil.planning import plan_for
-from fedveil.tasks.protocol import Split
+from fedveil.models.file import load_model
+from fedveil.plugin.task import Split
 from fedveil_cli.file_options import JobChanges
-from fedveil_cli.study.federation import federate, join
-from fedveil_cli.taxi.demo import write_city
+from fedveil_cli.simulation.study.federation import federate, join
+from fedveil_tasks.taxi.commands.demo import write_city
 from support.browser import open_page
 from support.commands import ROOT, SEED_THE_DAEMONS, fedveil
 from support.jobs import small_city, small_job, write_job
@@ -57,12 +57,12 @@ def test_a_seeded_study_equals_the_networked_run(study):
 
     job = Job.from_file(folder / "job.toml")
     declared = {"b": {"gaps": [{"start": "2024-01-03", "end": "2024-01-05"}]}, "d": {"closed": "2024-01-10"}}
-    rehearsal = job.task.build().rehearse(Split(folder / "city.parquet", "company", None, {}, declared))
+    simulation = job.task.build().simulate(Split(folder / "city.parquet", "company", None, {}, declared))
     sites = {
-        site: join(job, plan_for(job), rehearsal.records(site), torch.device("cpu"), f"7/{number}")
-        for number, site in enumerate(rehearsal.sites)
+        site: join(job, plan_for(job), simulation.records(site), torch.device("cpu"), f"7/{number}")
+        for number, site in enumerate(simulation.sites)
     }
-    trained = federate(job, sites, first_model(job.task.build().build_model, 0), lambda: None)
+    trained = federate(job, sites, first_model(job.task.build().model, 0), lambda: None)
     np.testing.assert_array_equal(
         get_weights(trained.model), get_weights(load_model(folder / "real/model.safetensors"))
     )

@@ -1,9 +1,9 @@
 """Small exports of patients and trips, read as a site reads them."""
 
-from fedveil.tasks.nephropathy.reading.hospital import read_site
-from fedveil.tasks.nephropathy.source import NephropathySource
-from fedveil.tasks.taxi.reading.export import inspect_trips, read_trips
-from fedveil.tasks.taxi.source import TaxiSource
+from fedveil_tasks.nephropathy.reading.hospital import read_site
+from fedveil_tasks.nephropathy.source import NephropathySource
+from fedveil_tasks.taxi.reading.export import inspect_trips, read_trips
+from fedveil_tasks.taxi.source import TaxiSource
 
 _BUDGET = {"epsilon_cap": 6.0, "delta": 1e-6}
 

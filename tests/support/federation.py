@@ -10,22 +10,22 @@ import torch
 
 from fedveil import config
 from fedveil.identity.credentials import Credentials
-from fedveil.tasks.taxi.reading.export import read_trips
-from fedveil.tasks.taxi.trips import write_trips
 from fedveil.wire import PROTOCOL_VERSION
 from fedveil.wire.site_pb2 import Reply, Request
-from fedveil_cli.local_federation import free_address
 from fedveil_cli.provision import NewSite, provision
-from fedveil_client.handler import SiteHandler
+from fedveil_cli.simulation.local_federation import free_address
+from fedveil_client.daemon.handler import SiteHandler
+from fedveil_client.daemon.metrics import SiteMetrics
 from fedveil_client.ledger.audit_log import AuditLog
 from fedveil_client.ledger.history import History
-from fedveil_client.metrics import SiteMetrics
 from fedveil_client.settings import SiteSettings
 from fedveil_server.fleet import OFFLINE, keep_whole
-from fedveil_server.job_queue import JobQueue
+from fedveil_server.jobs.queue import JobQueue
+from fedveil_server.jobs.services import Services
 from fedveil_server.membership import Membership
-from fedveil_server.services import Services
 from fedveil_server.store import Store
+from fedveil_tasks.taxi.reading.export import read_trips
+from fedveil_tasks.taxi.trips import write_trips
 from support.jobs import small_city
 
 SITES = ["a", "b", "c", "d"]

@@ -8,13 +8,13 @@ import torch
 
 from fedveil import config
 from fedveil.job import Job
-from fedveil.tasks.nephropathy.cases import Cases
-from fedveil.tasks.nephropathy.examples import examples_of, with_outcome
-from fedveil.tasks.nephropathy.images.store import ImageStore
-from fedveil.tasks.nephropathy.reading.hospital import read_charts
-from fedveil.tasks.nephropathy.simulated import HOSPITALS, write_cohort
-from fedveil.tasks.nephropathy.source import ClinicalFormat
-from fedveil.tasks.nephropathy.spec import NephropathySpec
+from fedveil_tasks.nephropathy.cases import Cases
+from fedveil_tasks.nephropathy.examples import examples_of, with_outcome
+from fedveil_tasks.nephropathy.images.store import ImageStore
+from fedveil_tasks.nephropathy.reading.hospital import read_charts
+from fedveil_tasks.nephropathy.simulated import HOSPITALS, write_cohort
+from fedveil_tasks.nephropathy.source import ClinicalFormat
+from fedveil_tasks.nephropathy.spec import NephropathySpec
 
 PATIENTS_EACH = 150
 CPU = torch.device("cpu")

@@ -7,7 +7,7 @@ import tomli_w
 
 from fedveil import config
 from fedveil.job import Job
-from fedveil.tasks.taxi.generated import generate_city
+from fedveil_tasks.taxi.generated import generate_city
 
 TABLE = {
     "name": "small",

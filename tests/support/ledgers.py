@@ -6,7 +6,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from fedveil.planning import plan_for
+from fedveil.job.planning import plan_for
 from fedveil_client.ledger import budget
 from fedveil_client.ledger.audit_log import LOG_FILE
 from fedveil_client.ledger.terms import ROUND, Cap, Terms
@@ -18,7 +18,7 @@ CAP = Cap(dataset="trips", epsilon=5.0, delta=1e-6)
 
 def terms_of(cap=CAP, **sections):
     job = small_job(**{"training": {"rounds": 4, "retries": 1, "sample_rate": 0.5}} | sections)
-    return Terms.of(job.to_json(), job, plan_for(job), job.task.reach(), cap)
+    return Terms.of(job.to_json(), job, plan_for(job), job.task.partitions(), cap)
 
 
 def spend_all(ledger, job_id, cap=CAP, **sections):

@@ -5,15 +5,15 @@ from unittest.mock import patch
 from typer.testing import CliRunner
 
 from fedveil.learning.rounds import first_model
-from fedveil.model_file import save_model
-from fedveil.model_folder import write_model_folder
+from fedveil.models.file import save_model
+from fedveil.models.folder import write_model_folder
 from fedveil_cli.main import app
 
 NO_NOISE = {"noise": False, "epsilon": None, "delta": None}
 
 
 def model_file(path, job, released=None, seed=0):
-    save_model(path, first_model(job.task.build().build_model, seed), job, 2, [1.0], released)
+    save_model(path, first_model(job.task.build().model, seed), job, 2, [1.0], released)
     return path
 
 

@@ -7,8 +7,8 @@ import torch
 from opacus import GradSampleModule
 from opacus.optimizers import DPOptimizer
 
-from fedveil.privacy.arithmetic import private_arithmetic
-from fedveil.privacy.clipping import Clipper
+from fedveil.privacy.dpsgd.arithmetic import private_arithmetic
+from fedveil.privacy.dpsgd.clipping import Clipper
 
 NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 DEVICES = ["cpu", pytest.param("cuda", marks=NO_GPU)]

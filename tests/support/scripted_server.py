@@ -12,7 +12,7 @@ from support.federation import SITES, membership_of
 from support.jobs import small_job
 
 JOB_ID = "0123abcd"
-WEIGHTS = sum(parameter.numel() for parameter in small_job().task.build().build_model().parameters())
+WEIGHTS = sum(parameter.numel() for parameter in small_job().task.build().model().parameters())
 
 
 def model(value=0.0, size=WEIGHTS, summary=1.0):
@@ -41,7 +41,13 @@ class ScriptedServer:
 
     def opening(self, **changes):
         self.attempt += 1
-        fields = {"job_id": self.job_id, "purpose": TRAINING, "round": 1, "attempt": self.attempt, "cohort": SITES}
+        fields = {
+            "job_id": self.job_id,
+            "purpose": TRAINING,
+            "round": 1,
+            "attempt": self.attempt,
+            "participants": SITES,
+        }
         return Request(open=Open(**fields | {"threshold": 3, "roster": self.roster, "model": model()} | changes))
 
     def adverts(self, only_for_d=None, **changes):

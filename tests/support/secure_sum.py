@@ -4,9 +4,9 @@ import os
 
 from fedveil.identity import keys
 from fedveil.secagg.aggregator import Aggregator
-from fedveil.secagg.cohort import Cohort
 from fedveil.secagg.limits import least_threshold
-from fedveil.secagg.participant import Participant
+from fedveil.secagg.participants import Participants
+from fedveil.secagg.site import Participant
 
 STAGES = ["open", "share", "mask", "confirm", "unmask"]
 
@@ -19,9 +19,9 @@ class Sum:
         self.silent_from = silent_from or {}
         self.identities = [keys.new_key() for _ in vectors]
         members = tuple(key.public_key() for key in self.identities)
-        self.cohort = Cohort(os.urandom(32), members, least_threshold(len(vectors)), len(vectors[0]))
-        self.sites = [Participant(self.cohort, site, key) for site, key in enumerate(self.identities)]
-        self.server = Aggregator(self.cohort)
+        self.participants = Participants(os.urandom(32), members, least_threshold(len(vectors)), len(vectors[0]))
+        self.sites = [Participant(self.participants, site, key) for site, key in enumerate(self.identities)]
+        self.server = Aggregator(self.participants)
 
     def answering(self, stage):
         return {

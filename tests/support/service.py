@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 
 import httpx
 
-from fedveil_cli.local_federation import free_address
+from fedveil_cli.simulation.local_federation import free_address
 from support.commands import COMMAND, wait_until
 
 

@@ -8,13 +8,13 @@ import tomli_w
 import torch
 
 from fedveil.learning.rounds import first_model
-from fedveil.model_file import save_model
-from fedveil.tasks.taxi.trips import write_trips
-from fedveil_cli.taxi.site import taxi_site
+from fedveil.models.file import save_model
 from fedveil_client.ledger.audit_log import AuditLog
 from fedveil_client.ledger.ledger import Ledger
-from fedveil_client.shelf import Shelf
-from fedveil_client.taxi.desk import Desk
+from fedveil_client.serving.registry import ModelRegistry
+from fedveil_tasks.taxi.commands.site import taxi_site
+from fedveil_tasks.taxi.serving.forecasts import ForecastService
+from fedveil_tasks.taxi.trips import write_trips
 from support.jobs import small_city, small_job
 
 HOSTILE = "=cmd|'</script><img src=x onerror=alert(1)>"
@@ -46,7 +46,7 @@ class TaxiSite:
     def receive(self, model_id, high_bias=0.0, steps=5, **task):
         """A large `high_bias` makes a bad model."""
         job = small_job(task={"lags": [1]} | task, personalisation={"steps": steps})
-        network, draft = first_model(job.task.build().build_model, 0), self.folder / "draft.safetensors"
+        network, draft = first_model(job.task.build().model, 0), self.folder / "draft.safetensors"
         with torch.no_grad():
             network[-1].bias[3] += high_bias
         save_model(draft, network, job, 1, [1.0] * 4)
@@ -57,4 +57,4 @@ class TaxiSite:
 
     def desk(self):
         settings, source = taxi_site(self.config)
-        return Desk(source, Shelf(settings.state))
+        return ForecastService(source, ModelRegistry(settings.state))

@@ -6,12 +6,12 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from fedveil.tasks.nephropathy.reading.hospital import read_site
-from fedveil.tasks.tables.headers import Wanted
-from fedveil.tasks.tables.loading import connect
-from fedveil.tasks.tables.splitting import Splitter
-from fedveil.tasks.tables.staging import staged
-from fedveil.tasks.taxi.reading.export import read_trips
+from fedveil.tables.headers import Wanted
+from fedveil.tables.loading import connect
+from fedveil.tables.splitting import Splitter
+from fedveil.tables.staging import staged
+from fedveil_tasks.nephropathy.reading.hospital import read_site
+from fedveil_tasks.taxi.reading.export import read_trips
 from support.exports import company, hospital, patients_in, trips_in
 
 # Each of these could close a quote that the changed row opens.

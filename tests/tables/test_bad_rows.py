@@ -10,11 +10,11 @@ import openpyxl
 import pytest
 
 from fedveil.errors import FedveilError
-from fedveil.tasks.nephropathy.reading import fhir
-from fedveil.tasks.nephropathy.reading.hospital import read_site
-from fedveil.tasks.tables.faults import Fault
-from fedveil.tasks.tables.splitting import Splitter
-from fedveil.tasks.taxi.reading.export import read_trips
+from fedveil.tables.faults import Fault
+from fedveil.tables.splitting import Splitter
+from fedveil_tasks.nephropathy.reading import fhir
+from fedveil_tasks.nephropathy.reading.hospital import read_site
+from fedveil_tasks.taxi.reading.export import read_trips
 from support.commands import fedveil
 from support.exports import company, hospital, patients_in, read_export, read_patients, trips_in
 from support.hospital import problems_in

@@ -7,8 +7,8 @@ import openpyxl
 import pytest
 
 from fedveil.errors import FedveilError
-from fedveil.tasks.tables import repeats
-from fedveil.tasks.tables.faults import Fault
+from fedveil.tables import repeats
+from fedveil.tables.faults import Fault
 from support.exports import company, patients_in, read_export, read_patients, trips_in
 from support.hospital import problems_in
 

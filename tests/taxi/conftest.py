@@ -1,7 +1,7 @@
 import pytest
 
-from fedveil.tasks.taxi.reading.export import examine_trips
-from fedveil.tasks.taxi.source import TripFormat
+from fedveil_tasks.taxi.reading.export import examine_trips
+from fedveil_tasks.taxi.source import TripFormat
 
 
 @pytest.fixture

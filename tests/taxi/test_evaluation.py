@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import accuracy_score, balanced_accuracy_score, log_loss
 
-from fedveil.tasks.taxi.evaluation import count_scores, estimate
+from fedveil_tasks.taxi.evaluation import count_scores, estimate
 
 PRIOR = np.array([0.7, 0.2, 0.07, 0.03])
 

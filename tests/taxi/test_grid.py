@@ -5,9 +5,9 @@ import pytest
 from pyproj import Geod
 
 from fedveil import config
-from fedveil.tasks.taxi.grid import Grid
-from fedveil.tasks.taxi.source import Coverage
-from fedveil.tasks.taxi.trips import Trips
+from fedveil_tasks.taxi.grid import Grid
+from fedveil_tasks.taxi.source import Coverage
+from fedveil_tasks.taxi.trips import Trips
 from support.jobs import small_job
 
 CHICAGO = {"south": 41.64, "west": -87.94, "north": 42.03, "east": -87.52}

@@ -6,9 +6,9 @@ from fedveil.job import Personalisation
 from fedveil.learning.networks import tanh_network, widened
 from fedveil.learning.personal import fine_tune
 from fedveil.learning.weights import get_weights
-from fedveil.tasks.taxi.grid import Demand, Grid
-from fedveil.tasks.taxi.history import History
-from fedveil.tasks.taxi.personal import forecast, personalise
+from fedveil_tasks.taxi.grid import Demand, Grid
+from fedveil_tasks.taxi.history import History
+from fedveil_tasks.taxi.personal import forecast, personalise
 from support.jobs import small_city, small_job
 
 
@@ -37,7 +37,7 @@ def test_a_job_cannot_ask_for_endless_fitting(monkeypatch):
 @pytest.mark.parametrize("origin", [1, 24, 200, 215])
 def test_nothing_from_the_origin_on_reaches_a_personalised_model_or_its_forecast(origin):
     job = small_job(task={"lags": [1, 24]})
-    grid, shared = Grid(job.task), job.task.build().build_model()
+    grid, shared = Grid(job.task), job.task.build().model()
     whole = grid.locate(small_city()["generated-1"])
     known = Demand(whole.cells[whole.slots < origin], whole.slots[whole.slots < origin], whole.is_open)
     before = get_weights(shared)
@@ -60,9 +60,7 @@ def test_a_personalised_model_learns_what_the_shared_one_cannot_know():
     held_out = np.array(grid.evaluation)
 
     def accuracy(steps):
-        model = personalise(
-            job.task.build().build_model(), history, held_out[0], Personalisation(steps=steps, proximity=1)
-        )
+        model = personalise(job.task.build().model(), history, held_out[0], Personalisation(steps=steps, proximity=1))
         return np.mean(
             forecast(model, history, np.array([0]), held_out, held_out)[0].argmax(1) == 3 * is_busy[held_out]
         )

@@ -10,9 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fedveil.errors import FedveilError
-from fedveil.tasks.taxi.reading.export import read_trips
-from fedveil.tasks.taxi.source import TripFormat
-from fedveil.tasks.taxi.trips import Trips, write_trips
+from fedveil_tasks.taxi.reading.export import read_trips
+from fedveil_tasks.taxi.source import TripFormat
+from fedveil_tasks.taxi.trips import Trips, write_trips
 
 CLEAN = (
     "company,pickup_time,pickup_lat,pickup_lon\nAce,2019-01-13 15:04:00,41.5,-87.25\nBee,2019-02-01 00:30:00,42,-87.5\n"

@@ -3,10 +3,10 @@ import pytest
 from scipy import stats
 from sklearn.metrics import accuracy_score, balanced_accuracy_score, log_loss
 
-from fedveil.tasks.taxi.grid import Demand, Grid
-from fedveil.tasks.taxi.levels import balanced_choice, level_means, level_prior, log_chances
-from fedveil.tasks.taxi.scoring import Scorer
-from fedveil.tasks.taxi.tally import Tally
+from fedveil_tasks.taxi.grid import Demand, Grid
+from fedveil_tasks.taxi.levels import balanced_choice, level_means, level_prior, log_chances
+from fedveil_tasks.taxi.scoring import Scorer
+from fedveil_tasks.taxi.tally import Tally
 from support.jobs import small_job
 
 

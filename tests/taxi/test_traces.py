@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedveil.errors import FedveilError
-from fedveil.tasks.taxi.reading import traces
-from fedveil.tasks.taxi.reading.clock import Stamps
+from fedveil_tasks.taxi.reading import traces
+from fedveil_tasks.taxi.reading.clock import Stamps
 
 # 10:00 in Chicago.
 TEN = 1546358400

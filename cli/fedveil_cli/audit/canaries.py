@@ -14,9 +14,9 @@ from scipy.special import expit
 from scipy.stats import binom
 
 from fedveil.privacy.accounting import TrainingRound
+from fedveil.privacy.dpsgd.table import Table
 from fedveil.privacy.plan import Schedule
 from fedveil.privacy.randomness import Randomness
-from fedveil.privacy.table import Table
 from fedveil_cli.audit import target
 
 ROWS_CHANGED = {"patient": None, "trip": 4}

@@ -18,16 +18,16 @@ from fedveil.errors import FedveilError
 from fedveil.identity.credentials import Credentials
 from fedveil.job import Job
 from fedveil.learning.weights import get_weights
+from fedveil.plugin.discovery import task_named
 from fedveil.secagg import fixed_point
 from fedveil.secagg.aggregator import Aggregator
-from fedveil.secagg.participant import Participant
-from fedveil.tasks import registry
+from fedveil.secagg.site import Participant
 from fedveil.wire import PROTOCOL_VERSION, refusals
-from fedveil.wire.codec import GlobalModel, decode_cohort, encode_model
+from fedveil.wire.codec import GlobalModel, decode_participants, encode_model
 from fedveil.wire.site_pb2 import TRAINING, Adverts, BytesBySite, Finish, Join, Open, Reply, Request, Survivors
 from fedveil_cli.provision import SITE_SETTINGS, NewSite, provision
-from fedveil_client.handler import SiteHandler
-from fedveil_client.metrics import SiteMetrics
+from fedveil_client.daemon.handler import SiteHandler
+from fedveil_client.daemon.metrics import SiteMetrics
 from fedveil_client.settings import SiteSettings
 from fedveil_server.membership import Membership
 
@@ -56,13 +56,13 @@ def one_round(task: Mapping[str, Any], training: Mapping[str, Any]) -> Job:
         "name": "audit",
         "privacy": {"epsilon": EPSILON, "delta": DELTA},
         "training": {"rounds": 1, "retries": 0, "steps_per_round": 1, "sample_rate": 1.0, **training},
-        "task": registry.TASKS[_TASK].spec.with_files(table, Path()),
+        "task": task_named(_TASK).with_files(table, Path()),
     }
     return config.check(Job, job, "The audit's job")
 
 
 def zeroed_network(job: Job) -> nn.Module:
-    network = job.task.build().build_model().requires_grad_(False)
+    network = job.task.build().model().requires_grad_(False)
     for parameter in network.parameters():
         parameter.zero_()
     return network
@@ -91,14 +91,14 @@ class DishonestServer:
             purpose=TRAINING,
             round=1,
             attempt=1,
-            cohort=_MEMBERS,
+            participants=_MEMBERS,
             threshold=len(_MEMBERS),
             roster=self._members.signed,
             model=encode_model(GlobalModel(weights, np.zeros(1))),
         )
-        cohort = decode_cohort(opening, job.to_json(), self._members.roster, len(weights) + 1)
-        partners = {site: Participant(cohort, site, key) for site, key in self._partner_keys.items()}
-        server, start = Aggregator(cohort), time.perf_counter()
+        participants = decode_participants(opening, job.to_json(), self._members.roster, len(weights) + 1)
+        partners = {site: Participant(participants, site, key) for site, key in self._partner_keys.items()}
+        server, start = Aggregator(participants), time.perf_counter()
 
         self._ask(join=Join(job_id=job_id, job_json=job.to_json()))
         own = {_HOSPITAL: self._ask(open=opening).advert}
@@ -110,7 +110,7 @@ class DishonestServer:
 
         for site, each in partners.items():
             each.accept_shares(inboxes[site])
-            server.add_masked(site, each.mask(np.zeros(cohort.vector_length, np.uint64)))
+            server.add_masked(site, each.mask(np.zeros(participants.vector_length, np.uint64)))
         survivors = server.name_survivors()
         signed = {_HOSPITAL: self._ask(confirm=Survivors(sites=survivors)).survivors_signature}
         signed = server.collect_signatures(signed | {site: each.confirm(survivors) for site, each in partners.items()})

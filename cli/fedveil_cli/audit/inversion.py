@@ -16,16 +16,16 @@ from torch import Tensor, nn
 from fedveil.identity import keys
 from fedveil.learning.local import Adam
 from fedveil.privacy.accounting import TrainingRound
-from fedveil.privacy.clipping import Clipper
-from fedveil.privacy.dpsgd import private_gradients
+from fedveil.privacy.dpsgd.clipping import Clipper
+from fedveil.privacy.dpsgd.step import private_gradients
+from fedveil.privacy.dpsgd.table import Table
 from fedveil.privacy.plan import Schedule
 from fedveil.privacy.randomness import Randomness
-from fedveil.privacy.table import Table
 from fedveil.secagg import fixed_point
 from fedveil.secagg.aggregator import Aggregator
-from fedveil.secagg.cohort import Cohort
 from fedveil.secagg.limits import least_threshold
-from fedveil.secagg.participant import Participant
+from fedveil.secagg.participants import Participants
+from fedveil.secagg.site import Participant
 from fedveil_cli.audit import target
 
 SIDE = 20
@@ -90,9 +90,9 @@ def _secure_sum(updates: list[Tensor]) -> tuple[Tensor, Tensor]:
     vectors = [fixed_point.encode_weighted(update.numpy(), _IMAGES_PER_SITE) for update in updates]
     identities = [keys.new_key() for _ in vectors]
     members = tuple(identity.public_key() for identity in identities)
-    cohort = Cohort(os.urandom(32), members, least_threshold(len(members)), len(vectors[0]))
-    sites = {number: Participant(cohort, number, identity) for number, identity in enumerate(identities)}
-    server = Aggregator(cohort)
+    participants = Participants(os.urandom(32), members, least_threshold(len(members)), len(vectors[0]))
+    sites = {number: Participant(participants, number, identity) for number, identity in enumerate(identities)}
+    server = Aggregator(participants)
 
     adverts = server.collect_adverts({number: site.advert for number, site in sites.items()})
     for number, inbox in server.route_shares({number: site.share(adverts) for number, site in sites.items()}).items():

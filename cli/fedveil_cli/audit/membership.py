@@ -14,9 +14,9 @@ from sklearn.metrics import auc, roc_curve
 from torch import Tensor, nn
 
 from fedveil.privacy.accounting import TrainingRound
+from fedveil.privacy.dpsgd.table import Table
 from fedveil.privacy.plan import Schedule
 from fedveil.privacy.randomness import Randomness
-from fedveil.privacy.table import Table
 from fedveil_cli.audit import target
 
 _MEMBERS = 500

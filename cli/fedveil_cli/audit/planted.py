@@ -8,11 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fedveil.privacy import dpsgd, timing
+from fedveil.privacy import timing
 from fedveil.privacy.accounting import TrainingRound
-from fedveil.privacy.batches import Batches
+from fedveil.privacy.dpsgd import step as dpsgd
+from fedveil.privacy.dpsgd.batches import Batches
+from fedveil.privacy.dpsgd.table import BLANK, Integers, Table
 from fedveil.privacy.randomness import Randomness
-from fedveil.privacy.table import BLANK, Integers, Table
 
 
 def noise_in_float32() -> AbstractContextManager[object]:

@@ -20,7 +20,7 @@ from fedveil.secagg.limits import FRACTION_BITS
 from fedveil_cli.audit import planted, target
 from fedveil_cli.audit.canaries import lower_bound
 from fedveil_cli.audit.dishonest_server import DELTA, EPSILON, DishonestServer, one_round, zeroed_network
-from fedveil_cli.nephropathy.canary_patients import training_ids, words_for_buckets
+from fedveil_tasks.nephropathy.commands.canary_patients import training_ids, words_for_buckets
 
 Coins = NDArray[np.bool_]
 Attack = Callable[[DishonestServer, np.random.Generator], tuple[Coins, NDArray[np.float64]]]

@@ -7,9 +7,9 @@ from fedveil.learning.local import LocalTrainer
 from fedveil.learning.networks import tanh_network
 from fedveil.learning.weights import Weights, get_weights, set_weights
 from fedveil.privacy.accounting import TrainingRound
+from fedveil.privacy.dpsgd.table import Table
 from fedveil.privacy.plan import Schedule, least_noise
 from fedveil.privacy.randomness import Randomness
-from fedveil.privacy.table import Table
 
 EPSILON = 3.0
 DELTA = 1e-6

@@ -15,8 +15,8 @@ from fedveil.identity import keys
 from fedveil.identity.authority import MEMBER_LIFE, Authority, hosts_of
 from fedveil.identity.credentials import ISSUED_FILE, Credentials, key_of, pem_of, read_issued
 from fedveil.identity.keys import PublicKey
-from fedveil.identity.letters import Answer, Request
 from fedveil.identity.roster import ROSTER_FILE, Roster
+from fedveil.identity.signed_messages import Answer, Request
 from fedveil.secagg.limits import MAX_SITES
 from fedveil.storage import write_atomically
 

@@ -23,7 +23,7 @@ class Change:
     days: Annotated[
         int | None, Option(min=1, max=3650, help="How long what is signed now lasts: 365 by default.", metavar="N")
     ] = None
-    via: Annotated[str | None, Option(help="Reach the server here, not as sites do.", metavar="HOST:PORT")] = None
+    via: Annotated[str | None, Option(help="Partitions the server here, not as sites do.", metavar="HOST:PORT")] = None
     offline: Annotated[bool, Option("--offline", help="Do not call the server. You carry two files to it.")] = False
 
 
@@ -89,7 +89,7 @@ def renew(
 @app.command()
 def publish(
     authority: Authority = _DEFAULT_AUTHORITY,
-    via: Annotated[str | None, Option(help="Reach the server here, not as sites do.", metavar="HOST:PORT")] = None,
+    via: Annotated[str | None, Option(help="Partitions the server here, not as sites do.", metavar="HOST:PORT")] = None,
 ) -> None:
     """Send the server the current roster and certificates, as after a change that did not reach it."""
     from fedveil_cli.enrolment import coordinating

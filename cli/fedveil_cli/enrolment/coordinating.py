@@ -15,8 +15,8 @@ from fedveil.identity import keys
 from fedveil.identity.authority import MEMBER_LIFE
 from fedveil.identity.credentials import ISSUED_FILE
 from fedveil.identity.keys import PublicKey
-from fedveil.identity.letters import Request
 from fedveil.identity.roster import ADOPTED_FILE, ROSTER_FILE
+from fedveil.identity.signed_messages import Request
 from fedveil.secagg.limits import MIN_SITES
 from fedveil.storage import exclusive_use
 from fedveil.wire.dialling import diagnose, dial

@@ -19,12 +19,12 @@ from fedveil.storage import why_unwritable
 from fedveil.wire.dialling import diagnose, dial
 from fedveil_cli.options import site_settings
 from fedveil_cli.output import say, to_json
-from fedveil_client.greeting import greet
+from fedveil_client.daemon.greeting import greet
+from fedveil_client.daemon.peers import Peers
+from fedveil_client.daemon.pinning import pinned
 from fedveil_client.ledger import budget
 from fedveil_client.ledger.history import RESTORED, History
 from fedveil_client.ledger.pairing import read_paired
-from fedveil_client.peers import Peers
-from fedveil_client.pinning import pinned
 from fedveil_client.settings import SiteSettings
 
 _SOON = timedelta(days=30)
@@ -82,7 +82,7 @@ class _Doctor:
                 yield Finding(name, "failed", str(error), advice)
 
     def _data(self) -> Iterator[Finding]:
-        from fedveil_client.paced_job import inspect_timed
+        from fedveil_client.daemon.paced_job import inspect_timed
 
         try:
             history = History.read(self._settings.state)
@@ -102,7 +102,7 @@ class _Doctor:
             return
         for name, source in self._settings.datasets.items():
             try:
-                source.check_stored(self._settings.workplace_of(source.task), self._settings.register_key)
+                source.check_stored(self._settings.workspace_of(source.task), self._settings.register_key)
             except FedveilError as error:
                 yield Finding("ledger", "failed", str(error))
             cap = self._settings.cap_of(name)

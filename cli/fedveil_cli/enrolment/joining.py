@@ -24,10 +24,10 @@ from fedveil.identity.credentials import (
     save_key,
 )
 from fedveil.identity.keys import PrivateKey
-from fedveil.identity.letters import Answer, Request, check_name
 from fedveil.identity.roster import ROSTER_FILE, Roster, RosterError
+from fedveil.identity.signed_messages import Answer, Request, check_name
+from fedveil.plugin.discovery import task_named
 from fedveil.storage import turn_at, write_atomically
-from fedveil.tasks.registry import TASKS
 from fedveil_cli.enrolment.fingerprints import check_fingerprint, spoken
 from fedveil_cli.options import site_settings
 from fedveil_cli.output import say
@@ -121,7 +121,7 @@ def _settings_text(folder: Path, given: Mapping[str, Any]) -> str:
     dataset: dict[str, Any] = {**_DEFAULTS, **given}
     if "path" not in dataset:
         raise FedveilError("Name the site's export with --data.")
-    has_zone = "timezone" in TASKS[dataset["task"]].source.calendar_keys
+    has_zone = "timezone" in task_named(dataset["task"]).source.calendar_keys
     if has_zone != ("timezone" in dataset):
         raise FedveilError(
             "Say where the site works with --timezone, such as America/Chicago. Its budget goes by that zone's days."

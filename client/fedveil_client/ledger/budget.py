@@ -15,7 +15,7 @@ import numpy as np
 
 from fedveil.privacy import accounting
 from fedveil.privacy.accounting import ORDERS, Costs
-from fedveil.privacy.exposure import Days
+from fedveil.privacy.sensitivity import Days
 from fedveil_client.ledger.history import History
 from fedveil_client.ledger.terms import Cap, Terms
 

@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from fedveil.job import Job
-from fedveil.recurrence import due_at, is_later_run
+from fedveil.job.recurrence import due_at, is_later_run
 from fedveil_client.ledger.history import History
 
 

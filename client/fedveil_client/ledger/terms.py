@@ -9,8 +9,8 @@ from pydantic import BaseModel, ConfigDict
 from fedveil.job import Job
 from fedveil.privacy import accounting
 from fedveil.privacy.accounting import ORDERS, Costs, Mechanism
-from fedveil.privacy.exposure import Reach
 from fedveil.privacy.plan import Plan
+from fedveil.privacy.sensitivity import Partitions
 
 ROUND = "round"
 
@@ -43,16 +43,16 @@ class Terms(BaseModel):
     unit: str
     unit_meaning: str
     delta: float
-    reach: Reach
+    reach: Partitions
     orders: list[float]
     order: float
     """The order that it fixes for the days which no earlier job has read."""
     items: dict[str, Item]
 
     @staticmethod
-    def of(job_json: str, job: Job, plan: Plan, reach: Reach, cap: Cap) -> "Terms":
-        exposure = job.task.exposure()
-        meanings = exposure.meanings | {ROUND: "A round of training"}
+    def of(job_json: str, job: Job, plan: Plan, reach: Partitions, cap: Cap) -> "Terms":
+        sensitivities = job.task.sensitivities()
+        meanings = sensitivities.meanings | {ROUND: "A round of training"}
 
         def item(name: str, mechanism: Mechanism, most: int = 1, part: str = "training") -> Item:
             cost = mechanism.cost(ORDERS).tolist() if plan.has_noise else None
@@ -64,14 +64,14 @@ class Terms(BaseModel):
             name=job.name,
             dataset=cap.dataset,
             unit=plan.unit,
-            unit_meaning=exposure.unit_meaning,
+            unit_meaning=sensitivities.unit_meaning,
             delta=plan.delta,
             reach=reach,
             orders=ORDERS.tolist(),
             # The one at which the cap holds the most plans like this.
             order=float(ORDERS[np.argmax(accounting.allowance(cap.epsilon, cap.delta) / plan.cost())]),
             items={
-                **{release.name: item(release.name, release) for release in plan.survey},
+                **{release.name: item(release.name, release) for release in plan.statistics},
                 ROUND: item(ROUND, plan.round, plan.max_rounds),
                 **{check.name: item(check.name, check, plan.max_validations, "validation") for check in checks},
                 plan.evaluation.name: item(plan.evaluation.name, plan.evaluation, part="evaluation"),

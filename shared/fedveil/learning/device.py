@@ -13,9 +13,9 @@ from fedveil.learning.local import LocalTrainer
 from fedveil.learning.networks import tanh_network
 from fedveil.learning.weights import Weights, get_weights
 from fedveil.privacy.accounting import TrainingRound
-from fedveil.privacy.clipping import RowWiseNetwork
+from fedveil.privacy.dpsgd.clipping import RowWiseNetwork
+from fedveil.privacy.dpsgd.table import Table
 from fedveil.privacy.randomness import Randomness
-from fedveil.privacy.table import Table
 
 log = logging.getLogger(__name__)
 

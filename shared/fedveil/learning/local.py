@@ -8,12 +8,12 @@ from torch.optim.adam import adam
 
 from fedveil.learning.weights import Weights, bind_weights, get_weights, set_weights
 from fedveil.privacy.accounting import TrainingRound
-from fedveil.privacy.clipping import Clipper, ExampleLosses
-from fedveil.privacy.dpsgd import private_gradients
+from fedveil.privacy.dpsgd.clipping import Clipper, ExampleLosses
+from fedveil.privacy.dpsgd.cuda_graph import recorder_for
+from fedveil.privacy.dpsgd.graphed_step import GraphedStep
+from fedveil.privacy.dpsgd.step import private_gradients
+from fedveil.privacy.dpsgd.table import Table
 from fedveil.privacy.randomness import Randomness
-from fedveil.privacy.recorded_step import RecordedStep
-from fedveil.privacy.recording import recorder_for
-from fedveil.privacy.table import Table
 
 
 class Adam:
@@ -96,7 +96,7 @@ class LocalTrainer:
         self._descend = descend
         self._recorded = None
         if isinstance(table.features, Tensor) and (recorder := recorder_for(weights.device)):
-            self._recorded = RecordedStep(self._clipper, table, plan, descend, recorder)
+            self._recorded = GraphedStep(self._clipper, table, plan, descend, recorder)
             self._restart()
 
     def update(self, start: Weights) -> Weights:

@@ -5,9 +5,9 @@ from torch import Tensor, nn
 
 from fedveil.learning.local import Adam
 from fedveil.learning.weights import count_weights, get_weights, set_weights
-from fedveil.privacy.batches import FETCHED_AT_ONCE
-from fedveil.privacy.clipping import ExampleLosses
-from fedveil.privacy.table import Rows
+from fedveil.privacy.dpsgd.batches import FETCHED_AT_ONCE
+from fedveil.privacy.dpsgd.clipping import ExampleLosses
+from fedveil.privacy.dpsgd.table import Rows
 
 _BATCH = 1024
 _LEARNING_RATE = 0.004

@@ -8,7 +8,7 @@ import numpy as np
 
 from fedveil.privacy import accounting
 from fedveil.privacy.accounting import ORDERS, Costs, GaussianRelease, TrainingRound
-from fedveil.privacy.exposure import Exposure, Statistic
+from fedveil.privacy.sensitivity import Sensitivities, Statistic
 
 _NOISE_RANGE = (0.2, 1e6)
 _NOISE_PRECISION = 1.0001
@@ -18,7 +18,7 @@ _NOISE_PRECISION = 1.0001
 class Plan:
     unit: str
     delta: float
-    survey: tuple[GaussianRelease, ...]
+    statistics: tuple[GaussianRelease, ...]
     round: TrainingRound
     max_rounds: int
     """The job's rounds and its reserve of retries."""
@@ -30,8 +30,8 @@ class Plan:
         return sum(self.costs_by_part(orders).values(), np.zeros(len(orders)))
 
     def costs_by_part(self, orders: Costs = ORDERS) -> dict[str, Costs]:
-        """Under the names of the parts of a Reach."""
-        training = sum((release.cost(orders) for release in self.survey), self.max_rounds * self.round.cost(orders))
+        """Under the names of the parts of a Partitions."""
+        training = sum((release.cost(orders) for release in self.statistics), self.max_rounds * self.round.cost(orders))
         checks = {"validation": self.max_validations * self.validation.cost(orders)} if self.validation else {}
         return {"training": training, **checks, "evaluation": self.evaluation.cost(orders)}
 
@@ -43,8 +43,8 @@ class Plan:
     def has_noise(self) -> bool:
         return self.round.noise_multiplier > 0
 
-    def survey_release(self, name: str) -> GaussianRelease:
-        return {release.name: release for release in self.survey}[name]
+    def release_of(self, name: str) -> GaussianRelease:
+        return {release.name: release for release in self.statistics}[name]
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Schedule:
         return TrainingRound(self.steps_per_round, self.sample_rate, self.clip, noise_multiplier, rows_changed)
 
 
-def calibrate(exposure: Exposure, schedule: Schedule, epsilon: float, delta: float) -> Plan:
+def calibrate(sensitivities: Sensitivities, schedule: Schedule, epsilon: float, delta: float) -> Plan:
     """The plan with the least training noise whose epsilon does not pass the target."""
     # A Gaussian release costs rho * order. This is the rho of one that would take the whole budget.
     whole_budget = float(np.max(accounting.allowance(epsilon, delta) / ORDERS))
@@ -70,12 +70,12 @@ def calibrate(exposure: Exposure, schedule: Schedule, epsilon: float, delta: flo
         sigma = statistic.sensitivity * math.sqrt(times / (2 * statistic.share * whole_budget))
         return GaussianRelease(statistic.name, statistic.sensitivity, sigma)
 
-    plan = _plan(exposure, schedule, delta, release)
-    releases = [(each, 1) for each in (*plan.survey, plan.evaluation)]
+    plan = _plan(sensitivities, schedule, delta, release)
+    releases = [(each, 1) for each in (*plan.statistics, plan.evaluation)]
     releases += [(plan.validation, plan.max_validations)] if plan.validation else []
     # The margin outweighs rounding, so that the total stays within the target in whatever order it is added.
     other_costs = np.sum([times * each.cost(ORDERS) for each, times in releases], axis=0) + 1e-9
-    return replace(plan, round=least_noise(schedule, exposure.rows_changed, epsilon, delta, other_costs))
+    return replace(plan, round=least_noise(schedule, sensitivities.rows_changed, epsilon, delta, other_costs))
 
 
 def least_noise(
@@ -97,23 +97,25 @@ def least_noise(
     return enough
 
 
-def without_noise(exposure: Exposure, schedule: Schedule) -> Plan:
+def without_noise(sensitivities: Sensitivities, schedule: Schedule) -> Plan:
     """Protects nobody: its epsilon is infinite."""
-    return _plan(exposure, schedule, 0, lambda statistic, _: GaussianRelease(statistic.name, statistic.sensitivity, 0))
+    return _plan(
+        sensitivities, schedule, 0, lambda statistic, _: GaussianRelease(statistic.name, statistic.sensitivity, 0)
+    )
 
 
 def _plan(
-    exposure: Exposure, schedule: Schedule, delta: float, release: Callable[[Statistic, int], GaussianRelease]
+    sensitivities: Sensitivities, schedule: Schedule, delta: float, release: Callable[[Statistic, int], GaussianRelease]
 ) -> Plan:
     """Its rounds have no noise yet. `release` takes a statistic, and how often it is released."""
     checks = schedule.validations
     return Plan(
-        unit=exposure.unit,
+        unit=sensitivities.unit,
         delta=delta,
-        survey=tuple(release(statistic, 1) for statistic in exposure.survey),
-        round=schedule.round(0, exposure.rows_changed),
+        statistics=tuple(release(statistic, 1) for statistic in sensitivities.statistics),
+        round=schedule.round(0, sensitivities.rows_changed),
         max_rounds=schedule.max_rounds,
-        evaluation=release(exposure.evaluation, 1),
-        validation=release(exposure.validation, checks) if exposure.validation and checks else None,
+        evaluation=release(sensitivities.evaluation, 1),
+        validation=release(sensitivities.validation, checks) if sensitivities.validation and checks else None,
         max_validations=checks,
     )

@@ -7,9 +7,9 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 from fedveil.identity import keys
 from fedveil.secagg import masks, shamir
-from fedveil.secagg.cohort import Cohort, ProtocolError, seed_digest
 from fedveil.secagg.fixed_point import Ring
 from fedveil.secagg.masks import Mask
+from fedveil.secagg.participants import Participants, ProtocolError, seed_digest
 from fedveil.wire.site_pb2 import Advert
 
 _SEALED_BYTES = 2 * shamir.SHARE_BYTES + 16
@@ -18,18 +18,18 @@ _SEALED_BYTES = 2 * shamir.SHARE_BYTES + 16
 class Aggregator:
     """Each method takes one stage's answers, by site, and gives what to send for the next."""
 
-    def __init__(self, cohort: Cohort) -> None:
-        self._cohort = cohort
+    def __init__(self, participants: Participants) -> None:
+        self._participants = participants
         self._adverts: dict[int, Advert] = {}
         self._sharers: set[int] = set()
-        self._total = np.zeros(cohort.vector_length, np.uint64)
+        self._total = np.zeros(participants.vector_length, np.uint64)
         self.survivors: list[int] = []
 
     def collect_adverts(self, adverts: Mapping[int, Advert]) -> dict[int, Advert]:
         self._adverts = {
-            site: advert for site, advert in adverts.items() if self._cohort.is_genuine_advert(site, advert)
+            site: advert for site, advert in adverts.items() if self._participants.is_genuine_advert(site, advert)
         }
-        self._cohort.require_quorum(self._adverts, "advertised keys")
+        self._participants.require_quorum(self._adverts, "advertised keys")
         return self._adverts
 
     def route_shares(self, sealed: Mapping[int, Mapping[int, bytes]]) -> dict[int, dict[int, bytes]]:
@@ -39,7 +39,7 @@ class Aggregator:
             for site in sealed.keys() & self._adverts.keys()
             if _is_whole(sealed[site], self._adverts.keys() - {site}, _SEALED_BYTES)
         }
-        self._cohort.require_quorum(self._sharers, "shared their secrets")
+        self._participants.require_quorum(self._sharers, "shared their secrets")
         return {
             recipient: {sender: sealed[sender][recipient] for sender in self._sharers - {recipient}}
             for recipient in self._sharers
@@ -53,17 +53,17 @@ class Aggregator:
 
     def name_survivors(self) -> list[int]:
         self.survivors.sort()
-        self._cohort.require_quorum(self.survivors, "sent a masked vector")
+        self._participants.require_quorum(self.survivors, "sent a masked vector")
         return self.survivors
 
     def collect_signatures(self, signatures: Mapping[int, bytes]) -> dict[int, bytes]:
-        statement = self._cohort.survivors_statement(self._sharers, self.survivors)
+        statement = self._participants.survivors_statement(self._sharers, self.survivors)
         genuine = {
             site: signatures[site]
             for site in signatures.keys() & self.survivors
-            if keys.is_signed(self._cohort.members[site], "survivors", statement, signatures[site])
+            if keys.is_signed(self._participants.members[site], "survivors", statement, signatures[site])
         }
-        self._cohort.require_quorum(genuine, "signed the survivors")
+        self._participants.require_quorum(genuine, "signed the survivors")
         return genuine
 
     def unmask(self, revealed: Mapping[int, Mapping[int, bytes]]) -> Ring:
@@ -71,10 +71,12 @@ class Aggregator:
         holders = [
             site for site in self.survivors if _is_whole(revealed.get(site, {}), self._sharers, shamir.SHARE_BYTES)
         ]
-        self._cohort.require_quorum(holders, "revealed shares")
+        self._participants.require_quorum(holders, "revealed shares")
         remaining: list[Mask] = []
         for site in self._sharers:
-            secret = shamir.combine({holder: revealed[holder][site] for holder in holders[: self._cohort.threshold]})
+            secret = shamir.combine(
+                {holder: revealed[holder][site] for holder in holders[: self._participants.threshold]}
+            )
             if site in self.survivors:
                 remaining.append(self._own_mask(site, secret).opposite())
             else:
@@ -85,14 +87,14 @@ class Aggregator:
     def _own_mask(self, site: int, seed: bytes) -> Mask:
         if seed_digest(seed) != self._adverts[site].seed_digest:
             raise ProtocolError("a site revealed a wrong share of a seed")
-        return masks.own_mask(self._cohort, seed)
+        return masks.own_mask(self._participants, seed)
 
     def _pair_masks(self, dropout: int, key: X25519PrivateKey) -> list[Mask]:
         """Those that the dropout would have added itself."""
         if key.public_key().public_bytes_raw() != self._adverts[dropout].masking_key:
             raise ProtocolError("a site revealed a wrong share of a key")
         return [
-            masks.pair_mask(self._cohort, dropout, key, peer, self._adverts[peer].masking_key)
+            masks.pair_mask(self._participants, dropout, key, peer, self._adverts[peer].masking_key)
             for peer in self.survivors
         ]
 

@@ -9,8 +9,8 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from fedveil.privacy.keystream import BLOCK_WORDS, KEY_BYTES, Keystream
-from fedveil.secagg.cohort import Cohort, ProtocolError
 from fedveil.secagg.fixed_point import Ring
+from fedveil.secagg.participants import Participants, ProtocolError
 
 
 @dataclass(frozen=True)
@@ -29,17 +29,19 @@ def agree(own: X25519PrivateKey, peer: bytes) -> bytes:
         raise ProtocolError("a site advertised an unusable key") from None
 
 
-def derive_key(cohort: Cohort, secret: bytes, purpose: str) -> bytes:
-    return HKDF(hashes.SHA256(), KEY_BYTES, salt=cohort.context, info=f"fedveil/1/{purpose}".encode()).derive(secret)
+def derive_key(participants: Participants, secret: bytes, purpose: str) -> bytes:
+    return HKDF(hashes.SHA256(), KEY_BYTES, salt=participants.context, info=f"fedveil/1/{purpose}".encode()).derive(
+        secret
+    )
 
 
-def own_mask(cohort: Cohort, seed: bytes) -> Mask:
-    return Mask(derive_key(cohort, seed, "own mask"), is_added=True)
+def own_mask(participants: Participants, seed: bytes) -> Mask:
+    return Mask(derive_key(participants, seed, "own mask"), is_added=True)
 
 
-def pair_mask(cohort: Cohort, site: int, key: X25519PrivateKey, peer: int, peer_key: bytes) -> Mask:
+def pair_mask(participants: Participants, site: int, key: X25519PrivateKey, peer: int, peer_key: bytes) -> Mask:
     """The lower site of a pair adds their mask and the higher subtracts it, so the sum holds neither."""
-    pair_key = derive_key(cohort, agree(key, peer_key), f"mask {min(site, peer)} {max(site, peer)}")
+    pair_key = derive_key(participants, agree(key, peer_key), f"mask {min(site, peer)} {max(site, peer)}")
     return Mask(pair_key, is_added=site < peer)
 
 

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedveil.identity.roster import Roster
-from fedveil.model_file import Estimate, Released
-from fedveil.secagg.cohort import Cohort, ProtocolError
+from fedveil.models.file import Estimate, Released
+from fedveil.secagg.participants import Participants, ProtocolError
 from fedveil.wire import PROTOCOL_VERSION, site_pb2
 
 _MAX_FIGURES = 200
@@ -45,11 +45,11 @@ def decode_released(message: site_pb2.Finish) -> Released:
     return {name: Estimate(*figure) for name, figure in figures.items()}
 
 
-def decode_cohort(message: site_pb2.Open, job_json: str, roster: Roster, vector_length: int) -> Cohort:
-    """Both sides derive the cohort's context themselves, from all that the secure sum is about."""
-    names = list(message.cohort)
+def decode_participants(message: site_pb2.Open, job_json: str, roster: Roster, vector_length: int) -> Participants:
+    """Both sides derive the sum's context themselves, from all that the secure sum is about."""
+    names = list(message.participants)
     if names != sorted(set(names)) or not set(names) <= roster.sites.keys():
-        raise ProtocolError("the cohort is not a sorted list of different sites from the roster")
+        raise ProtocolError("the participants are not a sorted list of different sites from the roster")
     facts = [
         PROTOCOL_VERSION,
         *(message.job_id, message.purpose, message.round, message.attempt, names, message.threshold),
@@ -58,7 +58,7 @@ def decode_cohort(message: site_pb2.Open, job_json: str, roster: Roster, vector_
     ]
     context = hashlib.sha256(json.dumps(facts).encode()).digest()
     early = early_context(message.job_id, job_json, message.attempt) if message.adverts else None
-    return Cohort(context, tuple(roster.sites[name] for name in names), message.threshold, vector_length, early)
+    return Participants(context, tuple(roster.sites[name] for name in names), message.threshold, vector_length, early)
 
 
 def early_context(job_id: str, job_json: str, attempt: int) -> bytes:

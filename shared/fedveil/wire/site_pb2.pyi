@@ -144,7 +144,7 @@ class Joined(_message.Message):
     def __init__(self, min_cohort: _Optional[int] = ...) -> None: ...
 
 class Open(_message.Message):
-    __slots__ = ("job_id", "purpose", "round", "attempt", "cohort", "threshold", "roster", "model", "adverts")
+    __slots__ = ("job_id", "purpose", "round", "attempt", "participants", "threshold", "roster", "model", "adverts")
     class AdvertsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -156,7 +156,7 @@ class Open(_message.Message):
     PURPOSE_FIELD_NUMBER: _ClassVar[int]
     ROUND_FIELD_NUMBER: _ClassVar[int]
     ATTEMPT_FIELD_NUMBER: _ClassVar[int]
-    COHORT_FIELD_NUMBER: _ClassVar[int]
+    PARTICIPANTS_FIELD_NUMBER: _ClassVar[int]
     THRESHOLD_FIELD_NUMBER: _ClassVar[int]
     ROSTER_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
@@ -165,12 +165,12 @@ class Open(_message.Message):
     purpose: Purpose
     round: int
     attempt: int
-    cohort: _containers.RepeatedScalarFieldContainer[str]
+    participants: _containers.RepeatedScalarFieldContainer[str]
     threshold: int
     roster: bytes
     model: Model
     adverts: _containers.MessageMap[int, Advert]
-    def __init__(self, job_id: _Optional[str] = ..., purpose: _Optional[_Union[Purpose, str]] = ..., round: _Optional[int] = ..., attempt: _Optional[int] = ..., cohort: _Optional[_Iterable[str]] = ..., threshold: _Optional[int] = ..., roster: _Optional[bytes] = ..., model: _Optional[_Union[Model, _Mapping]] = ..., adverts: _Optional[_Mapping[int, Advert]] = ...) -> None: ...
+    def __init__(self, job_id: _Optional[str] = ..., purpose: _Optional[_Union[Purpose, str]] = ..., round: _Optional[int] = ..., attempt: _Optional[int] = ..., participants: _Optional[_Iterable[str]] = ..., threshold: _Optional[int] = ..., roster: _Optional[bytes] = ..., model: _Optional[_Union[Model, _Mapping]] = ..., adverts: _Optional[_Mapping[int, Advert]] = ...) -> None: ...
 
 class Model(_message.Message):
     __slots__ = ("weights", "summary")

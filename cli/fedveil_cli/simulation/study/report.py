@@ -1,0 +1,63 @@
+"""The study's report: one HTML page with no script, which loads nothing."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from fedveil.plugin.task import Wording
+from fedveil_cli.simulation.study import plots
+from fedveil_cli.simulation.study.names import ALONE, CONTROLS, METHODS, show_epsilon, title_of
+from fedveil_cli.simulation.study.summary import show_metric
+
+# The report counts a smaller difference in log loss as neither a gain nor a loss.
+_NOTICEABLE = 0.005
+
+
+def render_report(result: Mapping[str, Any], wording: Wording) -> str:
+    entries, baseline = result["methods"] | result["controls"], next(iter(wording.baselines))
+    # What a site would serve if it joined, and the best that it could do by itself.
+    joined = next(
+        (name for name in ("personalised+dp", "personalised", "fedavg+dp", "fedavg") if name in entries), None
+    )
+    rival = next(name for name in (ALONE, "local", baseline) if name in entries)
+    columns = [name for name in dict.fromkeys((baseline, "local", rival, "fedavg+dp", joined)) if name in entries]
+
+    def gain(before: Mapping[str, float], after: Mapping[str, float]) -> float:
+        return 1 - after["log_loss"] / before["log_loss"]
+
+    sites = []
+    for number, name in enumerate(result["sites"], start=1):
+        scores = {method: entry["by_site"].get(name) for method, entry in entries.items()}
+        own_gain = gain(scores[rival], scores[joined]) if joined and scores[rival] else None
+        sites.append({"number": number, "name": name, "scores": scores, "gain": own_gain})
+    compared = [site for site in sites if site["gain"] is not None]
+    checked = {name: entry for name, entry in entries.items() if "validation_losses" in entry}
+
+    templates = Environment(
+        loader=PackageLoader("fedveil_cli.simulation", "study"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+    )
+    templates.filters |= {"percent": lambda share: f"{share:+.1%}"}
+    return templates.get_template("report.html").render(
+        result=result,
+        entries=entries,
+        wording=wording,
+        meanings={**wording.baselines, **METHODS, **CONTROLS},
+        show_metric=show_metric,
+        title_of=title_of,
+        show_epsilon=show_epsilon,
+        joined=joined,
+        rival=rival,
+        columns=columns,
+        sites=sites,
+        gain=gain(entries[rival], entries[joined]) if joined else None,
+        gaining=sum(site["gain"] > _NOTICEABLE for site in compared),
+        losing=sum(site["gain"] < -_NOTICEABLE for site in compared),
+        noticeable=_NOTICEABLE,
+        methods_plot=plots.plot_methods(entries, wording.headline),
+        gains_plot=plots.plot_gains(compared, rival) if compared else None,
+        checks_plot=plots.plot_checks(checked) if checked else None,
+    )

@@ -1,0 +1,291 @@
+"""Answers the server's requests. All that leaves a site is a return value of `SiteHandler.handle`."""
+
+import hashlib
+import logging
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+
+import torch
+from google.protobuf.message import DecodeError
+
+from fedveil.errors import FedveilError
+from fedveil.identity.credentials import Credentials
+from fedveil.identity.roster import RosterError
+from fedveil.secagg.fixed_point import OutOfRange
+from fedveil.secagg.participants import ProtocolError, sign_early_advert
+from fedveil.secagg.site import Participant, Secrets
+from fedveil.storage import LaterFormat, why_unwritable
+from fedveil.wire import PROTOCOL_VERSION, site_pb2
+from fedveil.wire.codec import GlobalModel, decode_model, decode_participants, early_context
+from fedveil.wire.counters import is_genuine_counter, sign_counter
+from fedveil.wire.purposes import vector_length
+from fedveil.wire.site_pb2 import Advert, BytesBySite, Finish, Join, Open, Purpose, Refusal, Reply, Request
+from fedveil_client.daemon import admission, policy, receiving
+from fedveil_client.daemon.metrics import SiteMetrics
+from fedveil_client.daemon.paced_job import PacedJob
+from fedveil_client.daemon.peers import Peers
+from fedveil_client.ledger.audit_log import LedgerError, LedgerFull
+from fedveil_client.ledger.history import RESTORED
+from fedveil_client.ledger.ledger import Ledger
+from fedveil_client.ledger.pairing import pair
+from fedveil_client.refusal import Refused
+from fedveil_client.settings import SiteSettings
+
+log = logging.getLogger(__name__)
+
+_CODES: Mapping[type[Exception], Refusal] = {
+    DecodeError: site_pb2.MALFORMED_REQUEST,
+    ProtocolError: site_pb2.PROTOCOL_VIOLATION,
+    RosterError: site_pb2.ROSTER_REJECTED,
+    OutOfRange: site_pb2.UPDATE_OUT_OF_RANGE,
+}
+# Their causes can quote a record, and the audit log is for showing to others.
+_CAUSE_IS_PRIVATE = (site_pb2.DATA_UNAVAILABLE, site_pb2.SITE_ERROR)
+_MAX_REASON_CHARACTERS = 300
+# Adding up a long ledger takes longer than a quick round.
+_SHOW_BUDGET_SECONDS = 5
+
+
+@dataclass
+class _Membership:
+    """The job that the site has joined."""
+
+    join: Join
+    work: PacedJob
+    last_attempt: int
+    early: tuple[int, Secrets] | None = None
+    """Keys that are advertised already, and the one attempt that they are for."""
+
+
+@dataclass(frozen=True)
+class _OpenSum:
+    work: PacedJob
+    opening: Open
+    model: GlobalModel
+    participant: Participant
+
+
+class SiteHandler:
+    def __init__(
+        self, settings: SiteSettings, credentials: Credentials, device: torch.device, metrics: SiteMetrics
+    ) -> None:
+        self._identity = credentials.key
+        self._device = device
+        self._metrics = metrics
+        self._ledger = Ledger(settings.state)
+        pair(settings.credentials, self._ledger.history)
+        self.peers = Peers(settings.credentials, credentials, self._warn_of_pins)
+        self._joined: _Membership | None = None
+        self._sum: _OpenSum | None = None
+        self._last_refusal: object = None
+        self._budget_shown_at = 0.0
+        self._settings = admission.adopt_settings(settings, self._ledger, self.peers.own_name())
+        receiving.record_stored_models(settings, self._ledger)
+        self._warn_of_pins()
+        metrics.roster_expiry.set_function(lambda: self.peers.roster.expires.timestamp())
+        self.show_budget()
+
+    def handle(self, payload: bytes) -> bytes:
+        """Whatever goes wrong, the server gets a fixed code and the daemon lives on, unless its ledger fails."""
+        request = Request()
+        try:
+            policy.check_request_size(self._settings.policy, len(payload))
+            request = Request.FromString(payload)
+            with self._metrics.stage_seconds.labels(request.WhichOneof("body") or "empty").time():
+                reply = self._dispatch(request)
+            self._last_refusal = None
+        except (LedgerError, LaterFormat):
+            raise
+        except Exception as error:
+            reply = Reply(
+                refusal=self._refuse(error, request.join.job_id or request.open.job_id or request.finish.job_id)
+            )
+        if reply.HasField("masked_vector") or reply.refusal == site_pb2.UPDATE_OUT_OF_RANGE:
+            reply.counter.CopyFrom(sign_counter(self._identity, self._ledger.history.counter))
+        return _serialised(reply)
+
+    def why_halted(self) -> str | None:
+        """Why the site refuses every job, if it does."""
+        return RESTORED if self._ledger.history.is_restored else None
+
+    def refusal_of_size(self, size: int) -> bytes | None:
+        """So that a request which is too large need not be fetched."""
+        try:
+            policy.check_request_size(self._settings.policy, size)
+        except Refused as error:
+            return _serialised(Reply(refusal=self._refuse(error, "")))
+        return None
+
+    def refuse_oversized_call(self, limit: int) -> None:
+        """gRPC has dropped it, so there is only the log to write."""
+        self._refuse(Refused(site_pb2.REQUEST_TOO_LARGE, f"a call is past the limit of {limit:,} bytes"), "")
+
+    def _refuse(self, error: Exception, job_id: str) -> Refusal:
+        """Abandons any open sum, and logs why."""
+        self._sum = None
+        code = error.code if isinstance(error, Refused) else _CODES.get(type(error), site_pb2.SITE_ERROR)
+        name, reason = Refusal.Name(code), str(error)[:_MAX_REASON_CHARACTERS]
+        if not admission.JOB_ID.fullmatch(job_id):
+            job_id = self._joined.work.id if self._joined and not job_id else ""
+        self._metrics.refusals.labels(name).inc()
+        # A server asks again every few seconds while it waits. One entry stands for all of those.
+        if self._last_refusal != (job_id, code, reason):
+            self._last_refusal = (job_id, code, reason)
+            is_unforeseen = code == site_pb2.SITE_ERROR and not isinstance(error, FedveilError)
+            log.warning("Refused with %s: %s", name, reason, exc_info=is_unforeseen)
+            shown = "the daemon's log has the cause" if code in _CAUSE_IS_PRIVATE else reason
+            with suppress(LedgerFull):
+                self._ledger.record("refuse", job_id, {"code": name, "reason": shown})
+        return code
+
+    def _warn_of_pins(self) -> None:
+        policy.warn_of_pins(self._settings.policy, self.peers.fingerprints(), self.peers.own_name())
+
+    def _dispatch(self, request: Request) -> Reply:
+        if request.protocol_version != PROTOCOL_VERSION:
+            reason = f"the server speaks protocol {request.protocol_version}, and this site {PROTOCOL_VERSION}"
+            raise Refused(site_pb2.PROTOCOL_VERSION_DIFFERS, reason)
+        match request.WhichOneof("body"):
+            case "join":
+                self._join(request.join)
+                return Reply(joined=site_pb2.Joined(min_cohort=self._settings.policy.min_cohort))
+            case "open":
+                self._sum = self._open(request.open)
+                if request.open.adverts:
+                    return self._share(request.open.adverts)
+                return Reply(advert=self._sum.participant.advert)
+            case "share":
+                return self._share(request.share.by_site)
+            case "mask":
+                return Reply(masked_vector=self._mask(request.mask))
+            case "confirm":
+                return Reply(survivors_signature=self._open_sum().participant.confirm(request.confirm.sites))
+            case "unmask":
+                shares = self._unmask(request.unmask)
+                return Reply(revealed_shares=BytesBySite(by_site=shares), next_advert=self._advertise_early())
+            case "finish":
+                self._finish(request.finish)
+                return Reply(finished=site_pb2.Finished())
+        raise Refused(site_pb2.MALFORMED_REQUEST, "the request is empty")
+
+    def _join(self, join: Join) -> None:
+        # Or a site with a full disk would join, and then spoil round after round.
+        if problem := why_unwritable(self._settings.state):
+            raise FedveilError(problem)
+        # One that this key did not sign shows nothing, so a server cannot stop a site with it.
+        if is_genuine_counter(self._identity.public_key(), join.counter):
+            self._ledger.compare_counter(join.counter.count)
+        if self._joined and (self._joined.join.job_id, self._joined.join.job_json) == (join.job_id, join.job_json):
+            self._joined.work.check_readable()
+            return
+        try:
+            offer = admission.admit(join, self._settings, self._ledger)
+        finally:
+            self.show_budget()
+        # Only now, so that an offer which is refused leaves the running job as it is.
+        self._leave()
+        work = admission.begin(join.job_id, offer, self._settings, self._ledger, self._device)
+        self._joined = _Membership(join, work, self._ledger.history.jobs[work.id].last_attempt)
+
+    def _open(self, opening: Open) -> _OpenSum:
+        joined = self._joined
+        if joined is None or joined.work.id != opening.job_id:
+            raise Refused(site_pb2.JOB_NOT_JOINED, "the server must offer the job first")
+        if opening.attempt <= joined.last_attempt:
+            raise ProtocolError(f"attempt {opening.attempt} is a replay")
+        joined.last_attempt = opening.attempt
+        early, joined.early = joined.early, None
+        if opening.adverts and (early is None or early[0] != opening.attempt):
+            raise ProtocolError(f"this site advertised no keys for attempt {opening.attempt}")
+
+        work = joined.work
+        roster = self.peers.accept(opening.roster)
+        length = vector_length(opening.purpose, work.task, work.weight_count)
+        participants = decode_participants(opening, joined.join.job_json, roster, length)
+        if (name := self.peers.own_name()) is None or name not in opening.participants:
+            raise ProtocolError("this site is not among the participants")
+        peers = {peer: roster.sites[peer] for peer in opening.participants if peer != name}
+        policy.check_participants(self._settings.policy, work.job, peers, participants.threshold)
+        model = decode_model(opening.model, work.weight_count, work.task.summary_size)
+        secrets = early[1] if early and opening.adverts else None
+        participant = Participant(participants, list(opening.participants).index(name), self._identity, secrets)
+        return _OpenSum(work, opening, model, participant)
+
+    def _share(self, adverts: Mapping[int, Advert]) -> Reply:
+        return Reply(sealed_shares=BytesBySite(by_site=self._open_sum().participant.share(adverts)))
+
+    def _advertise_early(self) -> Advert:
+        joined, secrets = self._joined, Secrets()
+        assert joined is not None
+        attempt = joined.last_attempt + 1
+        context = early_context(joined.work.id, joined.join.job_json, attempt)
+        secrets.advert.signature = sign_early_advert(self._identity, context, secrets.advert)
+        joined.early = attempt, secrets
+        return secrets.advert
+
+    def _mask(self, sealed: BytesBySite) -> bytes:
+        current = self._open_sum()
+        opening = current.opening
+        current.participant.accept_shares(sealed.by_site)
+        try:
+            masked = current.participant.mask(current.work.contribution(opening.purpose, current.model))
+        except OutOfRange:
+            # This refusal follows from a charged update, so a restored ledger must not forget it either.
+            pair(self._settings.credentials, self._ledger.history)
+            raise
+        purpose = Purpose.Name(opening.purpose).lower()
+        sent = {
+            "purpose": purpose,
+            "round": opening.round,
+            "attempt": opening.attempt,
+            "cohort": list(opening.participants),
+            "bytes": len(masked),
+            "sha256": hashlib.sha256(masked).hexdigest(),
+        }
+        self._ledger.record_sending(opening.job_id, sent)
+        pair(self._settings.credentials, self._ledger.history)
+        self._metrics.contributions.labels(purpose).inc()
+        if time.monotonic() - self._budget_shown_at > _SHOW_BUDGET_SECONDS:
+            self.show_budget()
+        return masked
+
+    def _unmask(self, signatures: BytesBySite) -> dict[int, bytes]:
+        current = self._open_sum()
+        shares = current.participant.unmask(signatures.by_site)
+        self._sum = None
+        opened = {"attempt": current.opening.attempt, "sites": len(current.participant.survivors)}
+        self._ledger.record("unmask", current.work.id, opened)
+        return shares
+
+    def _finish(self, finish: Finish) -> None:
+        """It may come long after the job's end, and in the middle of another job."""
+        if self._joined and self._joined.work.id == finish.job_id:
+            self._leave()
+            log.info("Job %s has ended", finish.job_id)
+        self._ledger.finish(finish.job_id)
+        self.show_budget()
+        if finish.HasField("model"):
+            receiving.receive_model(finish, self._settings, self._ledger)
+
+    def _leave(self) -> None:
+        if self._joined:
+            self._joined.work.close()
+        self._joined = self._sum = None
+
+    def _open_sum(self) -> _OpenSum:
+        if self._joined is None:
+            raise Refused(site_pb2.JOB_NOT_JOINED, "the server must offer the job first")
+        if self._sum is None:
+            raise ProtocolError("no sum is open")
+        return self._sum
+
+    def show_budget(self) -> None:
+        self._metrics.show_budget(self._ledger.history, map(self._settings.cap_of, self._settings.datasets))
+        self._budget_shown_at = time.monotonic()
+
+
+def _serialised(reply: Reply) -> bytes:
+    reply.protocol_version = PROTOCOL_VERSION
+    return reply.SerializeToString(deterministic=True)

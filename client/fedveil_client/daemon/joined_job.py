@@ -1,0 +1,152 @@
+"""A site's work for one admitted job. Every value that it returns is noised, and charged beforehand."""
+
+import copy
+import hashlib
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from fedveil.job import Job
+from fedveil.learning.local import LocalTrainer
+from fedveil.learning.weights import get_weights, set_weights
+from fedveil.plugin.task import Part, Records, Statistics, Task, Vector
+from fedveil.privacy.accounting import TrainingRound
+from fedveil.privacy.dpsgd.batches import Batches, outputs_for_all
+from fedveil.privacy.dpsgd.clipping import Clipper
+from fedveil.privacy.dpsgd.table import Table
+from fedveil.privacy.gaussian import add_noise
+from fedveil.privacy.plan import Plan
+from fedveil.privacy.randomness import Randomness
+from fedveil.privacy.timing import seconds_of_work
+from fedveil.secagg import fixed_point
+from fedveil.secagg.fixed_point import Ring
+from fedveil.wire.codec import GlobalModel
+from fedveil.wire.site_pb2 import SUMMARY, TRAINING, VALIDATION, Purpose
+from fedveil_client.ledger.terms import ROUND
+
+
+class Account(Protocol):
+    """The part of the ledger that a job uses. A study, which sends nothing, has one of its own."""
+
+    def charge(self, job_id: str, item: str) -> None: ...
+
+    def release(self, job_id: str, item: str, about: str, draw: Callable[[], Vector]) -> Vector: ...
+
+
+class JoinedJob:
+    def __init__(
+        self,
+        job_id: str,
+        job: Job,
+        task: Task,
+        plan: Plan,
+        ledger: Account,
+        records: Records,
+        device: torch.device,
+        randomness: Randomness,
+    ) -> None:
+        self._id = job_id
+        self._job = job
+        self._task = task
+        self._network = task.model().to(device)
+        self._plan = plan
+        self._ledger = ledger
+        self.records = records
+        self._device = device
+        self._randomness = randomness
+        self._tables: dict[Part, Table] = {}
+
+    def prepare(self) -> None:
+        """Does all the work whose amount depends on the records. What is left has a public shape."""
+        parts: list[Part] = ["training", "evaluation"]
+        for part in [*parts, "validation"] if self._plan.validation else parts:
+            self._table(part)
+
+    def seconds_for(self, purpose: Purpose) -> float:
+        """How long a contribution takes on this machine. It is measured on blank units, so it is public."""
+        if purpose == SUMMARY:
+            return 0
+        # Not the job's own, whose draws would then depend on how quick the machine is.
+        randomness, task = Randomness.secure(), self._task
+        if purpose == TRAINING:
+            blank, one_step = self._table("training").without_units(), replace(self._plan.round, steps=1)
+            trainer = self._new_trainer(copy.deepcopy(self._network), blank, one_step, randomness)
+            return self._plan.round.steps * seconds_of_work(partial(trainer.update, get_weights(self._network)))
+        blank = self._table("validation" if purpose == VALIDATION else "evaluation").without_units()
+        if purpose == VALIDATION:
+            return seconds_of_work(lambda: task.validation_loss(*self._outputs_for(blank, randomness)))
+        return seconds_of_work(lambda: task.scores(*self._outputs_for(blank, randomness), np.ones(task.summary_size)))
+
+    def contribution(self, purpose: Purpose, model: GlobalModel) -> Ring:
+        if purpose == SUMMARY:
+            return fixed_point.encode(self._task.summary(self.statistics))
+        if purpose == TRAINING:
+            return self._train(model)
+        return fixed_point.encode(self._validate(model) if purpose == VALIDATION else self._evaluate(model))
+
+    @cached_property
+    def statistics(self) -> Statistics:
+        return self.records.statistics(self._plan, self._release_statistic)
+
+    def _table(self, part: Part) -> Table:
+        if part not in self._tables:
+            self._tables[part] = self.records.table(part, self._plan, self.statistics, self._device)
+        return self._tables[part]
+
+    @cached_property
+    def _trainer(self) -> LocalTrainer:
+        return self._new_trainer(self._network, self._table("training"), self._plan.round, self._randomness)
+
+    def _new_trainer(
+        self, network: nn.Module, table: Table, steps: TrainingRound, randomness: Randomness
+    ) -> LocalTrainer:
+        training = self._job.training
+        return LocalTrainer(
+            network,
+            self._task.loss,
+            table,
+            steps,
+            training.learning_rate,
+            randomness,
+            optimiser=training.optimiser,
+            fedprox=training.fedprox,
+        )
+
+    def _train(self, model: GlobalModel) -> Ring:
+        # Built before the charge, so that a device which cannot hold it costs no budget.
+        trainer = self._trainer
+        self._ledger.charge(self._id, ROUND)
+        weight = self._table("training").released_size if self._job.training.weighting == "size" else 1
+        return fixed_point.encode_weighted(trainer.update(model.weights), weight)
+
+    def _validate(self, model: GlobalModel) -> Vector:
+        release, table = self._plan.validation, self._table("validation")
+        assert release is not None
+        self._ledger.charge(self._id, release.name)
+        set_weights(self._network, model.weights)
+        exact = self._task.validation_loss(*self._outputs_for(table, self._randomness))
+        return add_noise(exact, release, self._randomness)
+
+    def _evaluate(self, model: GlobalModel) -> Vector:
+        release, table = self._plan.evaluation, self._table("evaluation")
+
+        def noised_scores() -> Vector:
+            set_weights(self._network, model.weights)
+            exact = self._task.scores(*self._outputs_for(table, self._randomness), model.summary)
+            return add_noise(exact, release, self._randomness)
+
+        about = hashlib.sha256(model.weights.tobytes() + model.summary.tobytes()).hexdigest()
+        return self._ledger.release(self._id, release.name, about, noised_scores)
+
+    def _outputs_for(self, table: Table, randomness: Randomness) -> tuple[Tensor, Tensor, Tensor]:
+        everyone = Batches(table, 1, Clipper(self._network, self._task.loss))
+        return outputs_for_all(self._network, everyone, randomness)
+
+    def _release_statistic(self, name: str, exact: Vector) -> Vector:
+        release = self._plan.release_of(name)
+        return self._ledger.release(self._id, name, "", lambda: add_noise(exact, release, self._randomness))

@@ -1,0 +1,85 @@
+"""The site's own rules for a job. Each is decided from public facts alone, so a refusal reveals no record."""
+
+import logging
+from collections.abc import Mapping
+from datetime import datetime
+
+from fedveil.errors import FedveilError
+from fedveil.identity import keys
+from fedveil.identity.keys import PublicKey
+from fedveil.job import Job
+from fedveil.learning.weights import count_unbuilt
+from fedveil.plugin.task import Task
+from fedveil.privacy.plan import Plan
+from fedveil.privacy.sensitivity import Partitions
+from fedveil.wire import MAX_MESSAGE_BYTES, site_pb2
+from fedveil_client.ledger.recovery import first_day_to_come
+from fedveil_client.refusal import Refused
+from fedveil_client.settings import Policy, SiteSettings
+
+log = logging.getLogger(__name__)
+
+# The global model, its copy, the gradient and its noise, Adam's two moments, and the vector with its masks.
+_BYTES_PER_PARAMETER = 96
+# A roster, a job, and the keys or shares of the largest sum.
+_BYTES_BESIDE_THE_MODEL = 2 * 2**20
+
+
+def check_request_size(policy: Policy, size: int) -> None:
+    limit = min(4 * policy.max_parameters + _BYTES_BESIDE_THE_MODEL, MAX_MESSAGE_BYTES)
+    if size > limit:
+        raise Refused(site_pb2.REQUEST_TOO_LARGE, f"a request of {size:,} bytes is past the limit of {limit:,}")
+
+
+def dataset_for(settings: SiteSettings, job: Job) -> str:
+    kind, allowed = job.task.kind, settings.policy.tasks
+    if allowed is not None and kind not in allowed:
+        raise Refused(site_pb2.TASK_NOT_ALLOWED, f"policy.tasks does not list {kind}")
+    if (name := settings.dataset_of(kind)) is None:
+        raise Refused(site_pb2.TASK_NOT_ALLOWED, f"no data set is offered for the task {kind}")
+    try:
+        settings.datasets[name].check_catalogue(job.task)
+    except FedveilError as error:
+        raise Refused(site_pb2.CATALOGUE_DIFFERS, str(error)) from None
+    return name
+
+
+def check_job(policy: Policy, task: Task, plan: Plan, partitions: Partitions, now: datetime) -> None:
+    if not (plan.has_noise or policy.allow_without_noise):
+        raise Refused(site_pb2.NOISE_REQUIRED, "the job adds no noise")
+
+    # Or one job could use up the budget of records that do not exist yet.
+    if partitions.end > first_day_to_come(now) and not policy.allow_future_days:
+        raise Refused(site_pb2.PERIOD_NOT_OVER, f"the job would be charged to every day before {partitions.end}")
+
+    parameters = count_unbuilt(task.model)
+    if parameters > policy.max_parameters:
+        raise Refused(
+            site_pb2.MODEL_TOO_LARGE, f"{parameters:,} parameters are past the {policy.max_parameters:,} allowed"
+        )
+
+    megabytes = (task.memory_needed(plan) + parameters * _BYTES_PER_PARAMETER) / 1e6
+    if megabytes > policy.max_memory_mb:
+        raise Refused(
+            site_pb2.MEMORY_LIMIT, f"the job could need {megabytes:,.0f} MB, and {policy.max_memory_mb:,} are allowed"
+        )
+
+
+def warn_of_pins(policy: Policy, roster: Mapping[str, str], own_name: str | None) -> None:
+    """At the start and for each new roster, so that a wrong pin is not first found by a job that fails."""
+    if policy.pinned_peers is not None:
+        for name in sorted((policy.pinned_peers.keys() | roster.keys()) - {own_name or ""}):
+            if name not in roster:
+                log.warning("policy.pinned_peers names %s, which is not in the roster", name)
+            elif policy.pinned_peers.get(name) != roster[name]:
+                log.warning("%s is not pinned with its key in the roster: this site will leave any job with it", name)
+
+
+def check_participants(policy: Policy, job: Job, peers: Mapping[str, PublicKey], threshold: int) -> None:
+    """`peers` are the other sites in a sum, which can be opened once `threshold` sites are in it."""
+    if threshold < (least := max(policy.min_cohort, job.federation.min_sites)):
+        raise Refused(site_pb2.COHORT_TOO_SMALL, f"the sum could have as few as {threshold} sites, and needs {least}")
+    if policy.pinned_peers is not None:
+        for name, key in peers.items():
+            if policy.pinned_peers.get(name) != keys.fingerprint(key):
+                raise Refused(site_pb2.PEER_NOT_PINNED, f"{name} is not pinned, or not with the key in the roster")

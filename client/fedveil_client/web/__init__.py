@@ -1,1 +1,0 @@
-"""What the site's HTTP services share."""

@@ -1,0 +1,132 @@
+"""Which sites have joined a job, which have declined it, and who takes part in the next sum."""
+
+import math
+import threading
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from fedveil.errors import FedveilError
+from fedveil.job import Federation
+from fedveil.learning.rounds import sample_sites
+from fedveil.secagg.limits import least_threshold
+from fedveil.wire import refusals, site_pb2
+from fedveil.wire.site_pb2 import Refusal, Reply, Request
+from fedveil_server.fleet import Fleet
+from fedveil_server.membership import Membership
+
+_ASK_AGAIN_SECONDS = 2.0
+
+
+@dataclass(frozen=True)
+class Choice:
+    sites: list[str]
+    threshold: int
+
+
+class ClientSelection:
+    def __init__(
+        self,
+        offers: Callable[[set[str]], Mapping[str, Request]],
+        federation: Federation,
+        fleet: Fleet,
+        membership: Membership,
+        report: Callable[[str], None],
+        on_declined: Callable[[str, int | None], None],
+    ) -> None:
+        """`on_declined` hears each site's final code, and None when a site joins."""
+        self._on_declined = on_declined
+        self._offers = offers
+        self._federation = federation
+        self._fleet = fleet
+        self._membership = membership
+        self._report = report
+        self._min_cohorts: dict[str, int] = {}
+        """The sites that have joined, each with the smallest sum that it will be part of."""
+        self._refusals: dict[str, Refusal | None] = {}
+        self._ask_after: dict[str, float] = {}
+        self._ever_enrolled: set[str] = set()
+
+    def invite(self, abandon: threading.Event) -> None:
+        """Offers the job to each online site that has not joined. Raises if it can never have enough."""
+        now = time.monotonic()
+        new = {
+            site for site in self._fleet.online() - self._min_cohorts.keys() if self._ask_after.get(site, now) <= now
+        }
+        if new:
+            replies = self._fleet.exchange(self._offers(new), self._federation.work_seconds, abandon)
+            for site in sorted(new):
+                self._note_answer(site, replies.get(site, Reply()))
+        for site, least in sorted(self._min_cohorts.items(), key=lambda item: -item[1]):
+            if least > len(self._candidates()) >= self._federation.min_sites:
+                self._report(f"{site} cannot take part: {refusals.describe(site_pb2.COHORT_TOO_SMALL)}")
+                self.withdraw(site, site_pb2.COHORT_TOO_SMALL)
+        # A revoked site may be replaced, so the job waits for that. It fails only for sites that have said no.
+        self._ever_enrolled |= self._membership.current().roster.sites.keys()
+        declined = {site: code for site, code in self._refusals.items() if code in refusals.FINAL}
+        if declined and len(self._ever_enrolled - declined.keys()) < self._federation.min_sites:
+            reasons = "; ".join(f"{site}: {refusals.describe(code)}" for site, code in declined.items())
+            raise FedveilError(
+                f"The job needs {self._federation.min_sites} sites, and only {len(self._candidates())} can take part "
+                f"({reasons})."
+            )
+
+    def withdraw(self, site: str, refusal: Refusal | None) -> None:
+        """The site must join again before it is chosen, as after a restart."""
+        self._min_cohorts.pop(site, None)
+        self._refusals[site] = refusal
+        pause = (
+            math.inf if refusal in refusals.FINAL else 0 if refusal == site_pb2.JOB_NOT_JOINED else _ASK_AGAIN_SECONDS
+        )
+        self._ask_after[site] = time.monotonic() + pause
+        if refusal in refusals.FINAL:
+            self._on_declined(site, refusal)
+
+    def ready(self) -> list[str]:
+        """The online sites that have joined, less any for which there are too few others."""
+        sites = sorted(self._fleet.online() & self._min_cohorts.keys(), key=lambda site: self._min_cohorts[site])
+        while sites and self._min_cohorts[sites[-1]] > len(sites):
+            sites.pop()
+        return sorted(sites)
+
+    def missing(self) -> dict[str, str]:
+        """The sites that might yet take part, and why they do not."""
+        online = self._fleet.online()
+
+        def reason(site: str) -> str:
+            if site not in online:
+                return self._fleet.absence(site)
+            if site in self._min_cohorts:
+                return f"ready, once {self._min_cohorts[site]} sites are"
+            return refusals.describe(self._refusals[site]) if site in self._refusals else "joining"
+
+        return {site: reason(site) for site in sorted(self._candidates() - set(self.ready()))}
+
+    def describe_wait(self) -> str:
+        awaited = [f"{site} ({why})" for site, why in self.missing().items()]
+        if (lacking := self._federation.min_sites - len(self._candidates())) > 0:
+            awaited.append(f"the coordinator to admit {lacking} more site(s)")
+        return " ".join([f"Waiting for {', '.join(awaited) or 'sites'}.", *self._membership.problems()])
+
+    def choose(self, ready: list[str], fraction: float, seed: int, number: int, tries: int) -> Choice:
+        least = max(self._federation.min_sites, *(self._min_cohorts[site] for site in ready))
+        sites = sample_sites(ready, fraction, least, seed, number, tries)
+        demanded = max(self._federation.min_sites, *(self._min_cohorts[site] for site in sites))
+        return Choice(sites, max(least_threshold(len(sites)), demanded))
+
+    def _candidates(self) -> set[str]:
+        return {
+            site for site in self._membership.current().roster.sites if self._refusals.get(site) not in refusals.FINAL
+        }
+
+    def _note_answer(self, site: str, reply: Reply) -> None:
+        if reply.HasField("joined"):
+            self._min_cohorts[site] = reply.joined.min_cohort
+            self._refusals.pop(site, None)
+            self._report(f"{site} joined")
+            self._on_declined(site, None)
+            return
+        refusal = reply.refusal or None
+        if site not in self._refusals or self._refusals[site] != refusal:
+            self._report(f"{site} did not join: {refusals.describe(refusal)}")
+        self.withdraw(site, refusal)

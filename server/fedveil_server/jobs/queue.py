@@ -1,0 +1,141 @@
+"""Runs jobs one at a time, in the order they came and once they are due, for as long as the server lives."""
+
+import logging
+import threading
+import time
+from datetime import UTC, datetime
+from typing import NoReturn
+
+from fedveil.errors import FedveilError
+from fedveil.job import Job
+from fedveil.job.planning import plan_for
+from fedveil.job.recurrence import next_run
+from fedveil.learning.weights import count_unbuilt
+from fedveil.models.folder import check_start, write_model_folder
+from fedveil.privacy.plan import Plan
+from fedveil.storage import is_lack_of_room, why_unwritable
+from fedveil.wire import MAX_PARAMETERS
+from fedveil_server.jobs.run import JobRun
+from fedveil_server.jobs.services import Services
+from fedveil_server.store import Delivery, JobRecord, State
+
+log = logging.getLogger(__name__)
+
+_LOOK_AGAIN_SECONDS = 1.0
+# Two checkpoints, and a masked vector from one site.
+_DISK_BYTES_PER_PARAMETER = 16
+
+
+class JobQueue:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._store = services.store
+        self._changed = threading.Condition()
+        self._running: tuple[str, threading.Event] | None = None
+
+    def submit(self, job: Job, first_model: bytes = b"") -> JobRecord:
+        self._store.check_room_in_queue()
+        if (parameters := count_unbuilt(job.task.build().model)) > MAX_PARAMETERS:
+            raise FedveilError(f"The model has {parameters:,} parameters, past the limit of {MAX_PARAMETERS:,}.")
+        enrolled = len(self._services.membership.current().roster.sites)
+        if job.federation.min_sites > enrolled:
+            raise FedveilError(f"federation.min_sites: the federation has only {enrolled} sites.")
+        plan = plan_for(job)
+        # So that a job which cannot recur is refused now, and not when it ends.
+        next_run(job)
+        if job.started_from or first_model:
+            check_start(job, first_model)
+        with self._changed:
+            if job.started_from:
+                self._store.files.keep_first_model(job.started_from[0].sha256, first_model)
+            self._changed.notify()
+            return self._store.add(job, plan)
+
+    def cancel(self, job_id: str) -> JobRecord:
+        with self._changed:
+            if not self._store.cancel(job_id):
+                raise FedveilError(f"Job {job_id} is already {self._store.get(job_id).state}.")
+            if self._running and self._running[0] == job_id:
+                self._running[1].set()
+            return self._store.get(job_id)
+
+    def run_forever(self) -> NoReturn:
+        while True:
+            try:
+                self._prune()
+                self.run_next()
+            except Exception as error:
+                if not is_lack_of_room(error):
+                    raise
+                self._wait_for_room()
+
+    def run_next(self) -> None:
+        cancelled = threading.Event()
+        record = self._wait_for_job(cancelled)
+        try:
+            # One that is over already was cancelled just before a crash.
+            state, detail = (record.state, "") if record.is_over else JobRun(record, self._services, cancelled).run()
+            self._leave_model(self._store.get(record.id), state, detail)
+        except Exception as error:
+            if is_lack_of_room(error):
+                raise
+            # One job's fault must not take down the server and the jobs behind it.
+            log.exception("Job %s failed", record.id)
+            state, detail = State.FAILED, f"The server could not run it: {error}"
+        # A cancelled job is over in the store already, so it gets no next run. A failed one does.
+        self._store.end(record.id, state, detail, self._deliveries(record.id), self._successor(record))
+        self._prune()
+        self._services.deliveries.deliver()
+
+    def _wait_for_job(self, cancelled: threading.Event) -> JobRecord:
+        while True:
+            with self._changed:
+                if record := self._store.next_job(datetime.now(UTC)):
+                    self._running = record.id, cancelled
+                    return record
+                self._changed.wait(_LOOK_AGAIN_SECONDS)
+            self._services.deliveries.deliver()
+
+    def _wait_for_room(self) -> None:
+        """The job then resumes as after a crash. To resume with too little room would spend its retries."""
+        folder, record = self._store.files.folder, self._store.running()
+        parameters = count_unbuilt(Job.from_json(record.job_json).task.build().model) if record else 0
+        self._services.board.halted = f"Waiting for free space in {folder}, whose disk is full."
+        log.error("%s", self._services.board.halted)
+        time.sleep(_LOOK_AGAIN_SECONDS)
+        sites = len(self._services.membership.current().roster.sites)
+        while why_unwritable(folder, parameters * _DISK_BYTES_PER_PARAMETER * sites):
+            time.sleep(_LOOK_AGAIN_SECONDS)
+        self._services.board.halted = ""
+        log.info("There is room again")
+
+    def _leave_model(self, record: JobRecord, state: State, detail: str) -> None:
+        if record.rounds_done:
+            state, files = record.state if record.is_over else state, self._store.files
+            ending = "" if state == State.FINISHED else f"The job ended as {state}, after round {record.rounds_done}."
+            write_model_folder(
+                files.checkpoint(record.id, record.rounds_done),
+                files.model(record.id).parent,
+                record.id,
+                sites=self._store.contributors(record.id),
+                note=f"{ending} {detail}".strip(),
+            )
+
+    def _deliveries(self, job_id: str) -> list[Delivery]:
+        """A site that declined the job hears that it has ended, but gets no model unless it helped to train it."""
+        left_out = self._store.declined(job_id).keys() - set(self._store.contributors(job_id))
+        has_model = self._store.files.model(job_id).exists()
+        sites = self._services.membership.current().roster.sites
+        return [Delivery(job_id, site, has_model and site not in left_out) for site in sites]
+
+    def _successor(self, record: JobRecord) -> tuple[Job, Plan] | None:
+        try:
+            job = next_run(Job.from_json(record.job_json))
+            return (job, plan_for(job)) if job else None
+        except FedveilError as error:
+            self._store.add_event(record.id, f"it does not recur again. {error}")
+            return None
+
+    def _prune(self) -> None:
+        with self._changed:
+            self._store.files.prune(*self._store.needing_files())

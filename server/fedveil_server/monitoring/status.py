@@ -1,0 +1,108 @@
+"""How the server and its jobs stand, for `fedveil job`, the status page and /readyz."""
+
+from datetime import datetime
+from functools import cache
+
+from fedveil.job import Job
+from fedveil.job.guarantee import describe_ancestry
+from fedveil.learning.stopping import best_check
+from fedveil.privacy.sensitivity import Days
+from fedveil.storage import why_unwritable
+from fedveil.wire.control_pb2 import Estimate, JobStatus, Overview, SiteStatus
+from fedveil_server.fleet import Fleet
+from fedveil_server.membership import Membership
+from fedveil_server.store import JobRecord, Store
+
+
+class StatusBoard:
+    def __init__(self, store: Store, fleet: Fleet, membership: Membership) -> None:
+        self._store = store
+        self._fleet = fleet
+        self._membership = membership
+        self.halted = ""
+        """Why the queue cannot go on. It is kept in memory, since the cause is that nothing can be stored."""
+
+    def problems(self) -> list[str]:
+        disk = self.halted or why_unwritable(self._store.files.folder)
+        return [*self._membership.problems(), *filter(None, [disk])]
+
+    def overview(self) -> Overview:
+        members, online = self._membership.current(), self._fleet.online()
+        expiries = members.certificate_expiries()
+        sites = [
+            SiteStatus(
+                name=name,
+                is_online=name in online,
+                absence="" if name in online else self._fleet.absence(name),
+                certificate_expires=_written(expiries[name]) if name in expiries else "",
+            )
+            for name in sorted(members.roster.sites)
+        ]
+        return Overview(
+            jobs=[self.in_brief(record) for record in self._store.jobs()],
+            sites_online=[site.name for site in sites if site.is_online],
+            sites_offline=[site.name for site in sites if not site.is_online],
+            sites=sites,
+            problems=self.problems(),
+            roster_number=members.roster.number,
+            roster_expires=_written(members.roster.expires),
+            certificate_expires=_written(members.server.certificate.not_valid_after_utc),
+        )
+
+    def show(self, job_id: str) -> JobStatus:
+        store, enrolled = self._store, self._membership.current().roster.sites
+        status = self.in_brief(store.get(job_id))
+        rounds, checks = store.rounds(job_id)[: status.rounds_done], store.checks(job_id)
+        status.seconds_per_round.extend(seconds for seconds, _ in rounds)
+        status.sites_per_round.extend(sites for _, sites in rounds)
+        status.declined.update(store.declined(job_id))
+        status.validation_losses.update({check.round: check.loss for check in checks if check.loss is not None})
+        status.best_round = best.round if (best := best_check(checks)) else 0
+        owed = (delivery.site for delivery in store.deliveries() if delivery.job == job_id and delivery.with_model)
+        status.undelivered.extend(sorted(site for site in owed if site in enrolled))
+        status.events.extend(store.recent_events(job_id))
+        return status
+
+    def in_brief(self, record: JobRecord) -> JobStatus:
+        job, period = _job_and_period(record.job_json)
+        is_halted = bool(self.halted) and not record.is_over
+        model = self._store.files.model(record.id)
+        if not (record.is_over and model.exists()):
+            model = self._store.files.checkpoint(record.id, record.rounds_done)
+        return JobStatus(
+            id=record.id,
+            name=job.name,
+            state=record.state,
+            detail=self.halted if is_halted else record.detail,
+            is_waiting=record.is_waiting or is_halted,
+            submitted_at=record.submitted_at,
+            period=period,
+            due_at=record.due_at,
+            rounds_planned=job.training.rounds,
+            rounds_done=record.rounds_done,
+            retries_left=retries_left(record, job),
+            unit=record.unit,
+            epsilon=record.epsilon,
+            delta=job.privacy.delta or 0,
+            started_from=describe_ancestry(job),
+            released_metrics={name: Estimate(**fields) for name, fields in record.released_metrics.items()},
+            model_path=str(model) if record.rounds_done else "",
+        )
+
+
+def retries_left(record: JobRecord, job: Job) -> int:
+    """A running job's latest training is taken to be still under way."""
+    failed = max(record.trainings - record.rounds_done - (not record.is_over and not record.is_waiting), 0)
+    return max(job.training.reserved_retries - failed, 0)
+
+
+# The status page asks for every job every few seconds.
+@cache
+def _job_and_period(job_json: str) -> tuple[Job, str]:
+    job = Job.from_json(job_json)
+    partitions = job.task.partitions()
+    return job, str(Days(partitions.first, partitions.end))
+
+
+def _written(moment: datetime) -> str:
+    return moment.isoformat(timespec="seconds")

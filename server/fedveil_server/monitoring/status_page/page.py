@@ -1,0 +1,84 @@
+"""Answers a path. The pages show what `fedveil job list` and `fedveil job show` do, and no more."""
+
+import math
+import re
+from collections.abc import Callable
+from datetime import UTC, datetime
+from importlib.resources import files
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from fedveil.errors import FedveilError
+from fedveil.monitoring import Page
+from fedveil.privacy.display import show_guarantee, show_spent
+from fedveil.wire import refusals
+from fedveil.wire.control_pb2 import JobStatus, Overview
+from fedveil_server.monitoring.status_page import curves, times
+
+JOBS_PER_PAGE = 25
+
+# Sites and jobs name themselves. Escaping keeps their names text, and this policy holds even if that were to fail.
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+    ),
+    "Cache-Control": "no-store",
+    "Referrer-Policy": "no-referrer",
+}
+_ASSETS = {"/status.css": "text/css", "/refresh.js": "text/javascript", "/icon.svg": "image/svg+xml"}
+
+_TEMPLATES = Environment(
+    loader=PackageLoader("fedveil_server.monitoring", "status_page"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters |= {
+    "spent": show_spent,
+    "refusal": refusals.describe,
+    "moment": times.moment,
+    "duration": times.duration,
+    "commas": "{:,}".format,
+}
+_TEMPLATES.tests["infinite"] = math.isinf
+_TEMPLATES.globals |= {"guarantee": show_guarantee, "curves_of": curves.curves_of, "expiry": times.expiry}
+
+
+def answer(path: str, overview: Callable[[], Overview], show: Callable[[str], JobStatus]) -> Page | None:
+    """None if there is no such page."""
+    if path in _ASSETS:
+        content = files("fedveil_server.monitoring.status_page").joinpath(path[1:]).read_bytes()
+        return Page(content, f"{_ASSETS[path]}; charset=utf-8", _HEADERS)
+    if path == "/":
+        return _front(overview(), show)
+    if asked := re.fullmatch(r"/history/([1-9][0-9]{0,8})", path):
+        listing = _listing(overview(), int(asked[1]))
+        return _render("history.html", "../", **listing) if listing["jobs"] else None
+    if asked := re.fullmatch(r"/jobs/([\w-]{1,64})", path):
+        try:
+            job = show(asked[1])
+        except FedveilError:
+            return None
+        return _render("job.html", "../", job=job)
+    return None
+
+
+def _front(overview: Overview, show: Callable[[str], JobStatus]) -> Page:
+    running = next((show(job.id) for job in overview.jobs if job.state == "running"), None)
+    return _render("front.html", "./", overview=overview, running=running, **_listing(overview, 1))
+
+
+def _listing(overview: Overview, number: int) -> dict[str, object]:
+    """Newest first."""
+    total = len(overview.jobs)
+    end = max(0, total - (number - 1) * JOBS_PER_PAGE)
+    start = max(0, end - JOBS_PER_PAGE)
+    return {"jobs": overview.jobs[start:end][::-1], "total": total, "number": number, "older": start}
+
+
+def _render(template: str, root: str, **values: object) -> Page:
+    """Links are relative to `root`, so that a proxy can serve the page under any path."""
+    text = _TEMPLATES.get_template(template).render(root=root, now=datetime.now(UTC), **values)
+    return Page(text.encode(), "text/html; charset=utf-8", _HEADERS)

@@ -1,0 +1,164 @@
+"""The job: everything public that the server and the sites must agree on. It is data, never code."""
+
+import json
+import math
+from collections.abc import Mapping
+from datetime import date
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator, model_validator
+
+from fedveil import config
+from fedveil.config import Label, Section
+from fedveil.errors import FedveilError
+from fedveil.plugin import discovery
+from fedveil.plugin.spec import TaskSpec
+from fedveil.secagg.limits import MAX_SITES, MIN_SITES
+
+MAX_CLIP = 1e3
+MAX_ANCESTORS = 100
+UNSET = object()
+
+
+class Privacy(Section):
+    noise: bool = True
+    epsilon: float | None = Field(default=None, ge=0.1, le=100, validate_default=True)
+    delta: float | None = Field(default=None, ge=1e-12, le=1e-3, validate_default=True)
+
+    @field_validator("epsilon", "delta")
+    @classmethod
+    def _check_against_noise(cls, value: float | None, info: ValidationInfo) -> float | None:
+        if info.data.get("noise", True) and value is None:
+            raise ValueError("this key is required")
+        if not info.data.get("noise", True) and value is not None:
+            raise ValueError("a job with noise = false has no guarantee, so leave this key out")
+        return value
+
+
+class Training(Section):
+    rounds: int = Field(ge=1, le=100_000)
+    steps_per_round: int = Field(default=20, ge=1, le=10_000)
+    sample_rate: float = Field(default=0.05, ge=1e-5, le=1)
+    clip: float = Field(default=10.0, ge=1e-3, le=MAX_CLIP)
+    learning_rate: float = Field(default=0.005, gt=0, le=1)
+    optimiser: Literal["adam", "sgd"] = "adam"
+    weighting: Literal["size", "equal"] = "size"
+    """A site's weight in the mean: n_k, or 1."""
+    fedprox: float = Field(default=0.0, ge=0, le=1e3)
+    retries: int | None = Field(default=None, ge=0, le=100_000)
+    patience: int | None = Field(default=None, ge=1, le=100_000)
+    validate_every: int = Field(default=1, ge=1, le=100_000)
+    # Seeds the first weights and the choice of sites. It never reaches noise, batches or masks.
+    seed: int = Field(default=0, ge=0, lt=2**63)
+
+    @property
+    def reserved_retries(self) -> int:
+        return math.ceil(self.rounds / 10) if self.retries is None else self.retries
+
+    @property
+    def most_rounds(self) -> int:
+        return self.rounds + self.reserved_retries
+
+    @property
+    def validations(self) -> int:
+        return 0 if self.patience is None else math.ceil(self.rounds / self.validate_every)
+
+    def is_validated(self, round_number: int) -> bool:
+        is_due = round_number % self.validate_every == 0 or round_number == self.rounds
+        return self.patience is not None and round_number > 0 and is_due
+
+
+class Personalisation(Section):
+    """How a site fits the finished model to its own records. Nothing of it leaves the site."""
+
+    proximity: float = Field(default=10.0, ge=0, le=1e9)
+    steps: int = Field(default=600, ge=0, le=20_000)
+    scope: Literal["model", "head"] = "model"
+
+
+class Recurrence(Section):
+    every: Literal["day", "week", "month"]
+    until: date | None = None
+    """The latest end that a run may have."""
+    wait_hours: float = Field(default=24.0, ge=0, le=8_760)
+
+
+class Federation(Section):
+    min_sites: int = Field(default=MIN_SITES, ge=MIN_SITES, le=MAX_SITES)
+    site_fraction: float = Field(default=1.0, gt=0, le=1)
+    gather_seconds: float = Field(default=60.0, ge=0, le=86_400)
+    reply_seconds: float = Field(default=30.0, ge=1, le=3_600)
+    work_seconds: float = Field(default=600.0, ge=1, le=86_400)
+
+
+class Ancestor(Section):
+    """A model whose weights a job began with, directly or through others. Its exposure is part of the new model's."""
+
+    sha256: str = Field(pattern=r"^[0-9a-f]{64}$")
+    """Of its file."""
+    name: Label
+    period: Label
+    epsilon: float | None = Field(gt=0)
+    """None if it had no noise. It has no default, so that leaving it out claims nothing."""
+    delta: float | None = Field(gt=0, lt=1)
+    unit: Label
+
+    @model_validator(mode="after")
+    def _check_pair(self) -> Self:
+        if (self.epsilon is None) != (self.delta is None):
+            raise ValueError("give both epsilon and delta, or neither")
+        return self
+
+
+class Job(Section):
+    version: Literal[1] = 1
+    name: Label
+    privacy: Privacy
+    training: Training
+    federation: Federation = Federation()
+    personalisation: Personalisation = Personalisation()
+    recur: Recurrence | None = None
+    task: SerializeAsAny[TaskSpec]
+    started_from: tuple[Ancestor, ...] = Field(default=(), max_length=MAX_ANCESTORS, exclude_if=lambda each: not each)
+    """Nearest first."""
+
+    @field_validator("task", mode="plain")
+    @classmethod
+    def _check_task(cls, table: Any, info: ValidationInfo) -> TaskSpec:
+        return config.validate(discovery.task_in(table, "kind"), table, info.context)
+
+    def to_json(self) -> str:
+        return self.model_dump_json()
+
+    @staticmethod
+    def from_json(text: str) -> "Job":
+        if len(text) > config.MAX_DOCUMENT_BYTES:
+            raise FedveilError("The job is too large.")
+        try:
+            table = json.loads(text)
+        except (ValueError, RecursionError):
+            raise FedveilError("The job is not valid JSON.") from None
+        return config.check(Job, table, "The job")
+
+    @staticmethod
+    def from_file(path: Path, overrides: Mapping[str, Mapping[str, Any]] | None = None) -> "Job":
+        """`overrides` replaces keys, section by section, before the job is checked.
+
+        A value of None changes nothing, and UNSET takes the key out.
+        """
+        table = config.read_toml(path)
+        if "started_from" in table:
+            raise FedveilError(f"{path} has the key started_from, which only --from-model can set. Take it out.")
+        origin = str(path)
+        for section, keys in (overrides or {}).items():
+            given = {key: value for key, value in keys.items() if value is not None}
+            if given and isinstance(table.setdefault(section, {}), dict):
+                table[section] = {key: value for key, value in (table[section] | given).items() if value is not UNSET}
+                origin = f"{path}, with the options given,"
+        if isinstance(task := table.get("task"), dict) and (kind := str(task.get("kind"))) in discovery.installed():
+            table["task"] = discovery.task_named(kind).with_files(task, path.parent)
+        job = config.check(Job, table, origin)
+        if len(job.to_json()) > config.MAX_DOCUMENT_BYTES:
+            raise FedveilError(f"{path}, with the files that it names, is larger than the limit of 64 KiB.")
+        return job

@@ -1,0 +1,87 @@
+"""What may be claimed for a model. Quick to import: no torch."""
+
+import math
+from dataclasses import dataclass
+
+from fedveil.job.definition import Ancestor, Job
+from fedveil.privacy.display import show_guarantee
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobGuarantee:
+    """One job's differential privacy, for each unit at each site that took part."""
+
+    name: str
+    period: str
+    unit: str
+    epsilon: float
+    """Infinite if the job had no noise."""
+    delta: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Guarantee:
+    """It has no epsilon of its own, because a model that started from others carries their exposure too."""
+
+    jobs: tuple[JobGuarantee, ...]
+    """The job that made the model, and then those of the models that it started from, nearest first."""
+    text: str
+    """All of it in plain words."""
+
+    def __str__(self) -> str:
+        return self.text
+
+
+def guarantee_of(job: Job) -> Guarantee:
+    """The job's epsilon is a bound on its plan's, however many of its rounds ran."""
+    own = _record(
+        job.name, job.task.describe().period, job.task.sensitivities().unit, job.privacy.epsilon, job.privacy.delta
+    )
+    if job.privacy.noise:
+        subject = "What this job added to the model" if job.started_from else "The model"
+        statement = (
+            f"{subject} is differentially private at each site, together with the released metrics: {_show(own)}. "
+            f"That limits how much the job can reveal about whether any one {own.unit} was in a site's records. "
+            f"{job.task.sensitivities().unit_meaning}"
+        )
+    else:
+        statement = (
+            "There is no privacy guarantee: this job had no noise. "
+            f"The model and its metrics can reveal any {own.unit} in the sites' records."
+        )
+    if job.privacy.noise and any(each.epsilon is None for each in job.started_from):
+        statement = f"For some records there is no guarantee: this model descends from one without noise.\n{statement}"
+    ancestors = map(_of_ancestor, job.started_from)
+    return Guarantee(jobs=(own, *ancestors), text="\n".join([statement, *describe_ancestry(job)]))
+
+
+def describe_ancestry(job: Job) -> list[str]:
+    """Lines to print wherever a job's epsilon is stated for its model. There are none if it started afresh."""
+    if not job.started_from:
+        return []
+    alone = "This job's epsilon covers this job alone. " if job.privacy.noise else ""
+    lines = [
+        f"{alone}It started from another model, so its model and metrics can also reveal whatever the models below "
+        "can. A record that several of these jobs read may be protected less than any one of their figures says."
+    ]
+    for number, ancestor in enumerate(job.started_from):
+        claim = (
+            f"it had no noise, so there is no guarantee for any {ancestor.unit} in its records, in this model either"
+            if ancestor.epsilon is None
+            else _show(_of_ancestor(ancestor))
+        )
+        which = f'"{ancestor.name}" ({ancestor.period}; SHA-256 {ancestor.sha256[:12]})'
+        lines.append(f"{'That one' if number else 'It'} started from {which}: {claim}.")
+    return lines
+
+
+def _of_ancestor(ancestor: Ancestor) -> JobGuarantee:
+    return _record(ancestor.name, ancestor.period, ancestor.unit, ancestor.epsilon, ancestor.delta)
+
+
+def _record(name: str, period: str, unit: str, epsilon: float | None, delta: float | None) -> JobGuarantee:
+    return JobGuarantee(name=name, period=period, unit=unit, epsilon=epsilon or math.inf, delta=delta or 0.0)
+
+
+def _show(job: JobGuarantee) -> str:
+    return show_guarantee(job.epsilon, job.delta, job.unit)

@@ -1,0 +1,65 @@
+"""What the models of all tasks share."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from types import MappingProxyType
+
+import torch
+
+from fedveil import config
+from fedveil.config import SectionT
+from fedveil.errors import FedveilError
+from fedveil.job.guarantee import Guarantee, guarantee_of
+from fedveil.models.file import Estimate, ModelFile
+
+PathLike = str | os.PathLike[str]
+
+
+class Model:
+    def __init__(self, file: ModelFile) -> None:
+        """Private: use `fedveil.load_model`."""
+        self._file = file
+
+    @property
+    def name(self) -> str:
+        """Of the job that trained it."""
+        return self._file.job.name
+
+    @property
+    def task(self) -> str:
+        return self._file.job.task.kind
+
+    @property
+    def guarantee(self) -> Guarantee:
+        """For the shared weights and the metrics. It never covers a prediction."""
+        return guarantee_of(self._file.job)
+
+    @property
+    def metrics(self) -> Mapping[str, Estimate]:
+        """What the job's evaluation released. Empty if there was none."""
+        return MappingProxyType(self._file.released)
+
+    def __repr__(self) -> str:
+        return f"<fedveil.{type(self).__name__} {self.name!r}>"
+
+
+@contextmanager
+def as_library_call() -> Iterator[None]:
+    """Works within the caller's `no_grad`, leaves their random numbers alone, and raises no bare OSError."""
+    try:
+        with torch.inference_mode(False), torch.enable_grad(), torch.random.fork_rng(devices=[]):
+            yield
+    except OSError as error:
+        raise FedveilError(f"{error.strerror}: {error.filename}" if error.filename else str(error)) from error
+
+
+def path_of(given: object, argument: str) -> Path:
+    if not isinstance(given, str | os.PathLike) or "\0" in str(given):
+        raise FedveilError(f"{argument}: give a path, as a str or a Path.")
+    return Path(os.path.expanduser(os.fsdecode(given)))  # noqa: PTH111 (Path's raises for an unknown user)
+
+
+def layout_of(kind: type[SectionT], reading: Mapping[str, object] | None) -> SectionT:
+    return config.check(kind, dict(reading) if isinstance(reading, Mapping) else reading or {}, "reading")

@@ -1,0 +1,80 @@
+"""What a task declares about itself for the accounting. It comes from code, never from the job."""
+
+from dataclasses import dataclass
+from datetime import date, timedelta
+
+
+@dataclass(frozen=True)
+class Statistic:
+    """A vector that a task releases once, and the share of the job's budget that it gets."""
+
+    name: str
+    sensitivity: float
+    share: float
+    meaning: str
+    """In plain words, for the plan and the site's report."""
+
+
+@dataclass(frozen=True)
+class Sensitivities:
+    """How far one protected unit can move what a task computes."""
+
+    unit: str
+    unit_meaning: str
+    """In plain words: what of a person the unit covers, and what it does not."""
+    rows_changed: int | None
+    """How many rows of a fixed table a unit can change, or None where a unit is one row, added or removed."""
+    statistics: tuple[Statistic, ...]
+    evaluation: Statistic
+    validation: Statistic | None = None
+    """One check of the loss for early stopping. All of a job's checks divide its share."""
+
+    @property
+    def meanings(self) -> dict[str, str]:
+        """Of each statistic, by name."""
+        statistics = (*self.statistics, self.evaluation, self.validation)
+        return {statistic.name: statistic.meaning for statistic in statistics if statistic}
+
+
+@dataclass(frozen=True, order=True)
+class Days:
+    first: date
+    end: date
+    """The first day that is not among them."""
+
+    def covers(self, other: "Days") -> bool:
+        return self.first <= other.first and other.end <= self.end
+
+    def __str__(self) -> str:
+        last = self.end - timedelta(days=1)
+        return (
+            f"up to {last}" if self.first == date.min else f"{self.first} to {last}" if last > self.first else str(last)
+        )
+
+
+@dataclass(frozen=True)
+class Partitions:
+    """Whose records a job reads. Each unit has one date: a trip its pickup's, a patient the day first seen."""
+
+    training: tuple[Days, ...]
+    """The dates that the survey and the rounds can depend on."""
+    validation: tuple[Days, ...]
+    """The dates that early stopping can depend on, if the job has it."""
+    evaluation: tuple[Days, ...]
+
+    @property
+    def parts(self) -> dict[str, tuple[Days, ...]]:
+        return {"training": self.training, "validation": self.validation, "evaluation": self.evaluation}
+
+    @property
+    def first(self) -> date:
+        return min(days.first for scope in self.parts.values() for days in scope)
+
+    @property
+    def end(self) -> date:
+        return max(days.end for scope in self.parts.values() for days in scope)
+
+    def widened(self, margin: timedelta) -> "Partitions":
+        return Partitions(
+            *(tuple(Days(days.first - margin, days.end + margin) for days in scope) for scope in self.parts.values())
+        )

@@ -1,0 +1,289 @@
+"""Loads every table under a path into one DuckDB table. No text from a file ever appears in SQL."""
+
+import csv
+import re
+import zlib
+from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import AbstractContextManager, closing, contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import numpy as np
+from numpy.typing import NDArray
+
+from fedveil.errors import FedveilError
+from fedveil.tables.faults import Fault, Scrutiny
+from fedveil.tables.files import PARQUET, WORKBOOK, files_in
+from fedveil.tables.format import TableFormat
+from fedveil.tables.headers import Wanted
+from fedveil.tables.parquet import open_parquet
+from fedveil.tables.text import open_text
+
+# Japanese keyboards type each of these in a wide form too.
+_NARROW = "0123456789.,-:/"
+_FULL_WIDTH = "".join(chr(ord(character) + 0xFEE0) for character in _NARROW)
+_MACROS = rf"""
+CREATE MACRO tidy(value) AS CASE
+    WHEN ascii(value::VARCHAR) BETWEEN 33 AND 126 AND ascii(right(value::VARCHAR, 1)) BETWEEN 33 AND 126
+    THEN value::VARCHAR
+    ELSE nullif(translate(trim(value::VARCHAR), '{_FULL_WIDTH}', '{_NARROW}'), '')
+END;
+-- 8, 008 and 8.0 are one id, and so are Cab-1 and CAB-1.
+CREATE MACRO id_of(value) AS
+    CASE WHEN tidy(value) NOTNULL THEN hash(regexp_replace(lower(tidy(value)), '^0*(\d+)([.,]0+)?$', '\1')) END;
+"""
+
+
+def connect() -> duckdb.DuckDBPyConnection:
+    # Nothing is downloaded, and private rows are never spilled to a folder.
+    database = duckdb.connect(
+        config={"autoinstall_known_extensions": False, "autoload_known_extensions": False, "temp_directory": ""}
+    )
+    # This optimiser works expressions out for a column's extremes, and fails on one of those even within try().
+    database.execute("SET disabled_optimizers = 'statistics_propagation'")
+    database.execute(f"SET enable_progress_bar = false; SET TimeZone = 'UTC'; {_MACROS}")
+    return database
+
+
+@dataclass
+class Table:
+    """One file or sheet. It gives SQL for its columns, by their roles."""
+
+    path: Path
+    headers: list[str]
+    _wanted: Wanted
+    _rows: duckdb.DuckDBPyRelation
+    _positions: dict[str, list[int]]
+
+    def has(self, *roles: str) -> bool:
+        return all(role in self._positions for role in roles)
+
+    def first_of(self, *roles: str) -> str | None:
+        return next(filter(self.has, roles), None)
+
+    def header_of(self, role: str) -> str:
+        return self.headers[self._positions[role][0]]
+
+    def type_of(self, role: str) -> str:
+        return str(self._rows.types[self._positions[role][0]])
+
+    def value(self, role: str) -> str:
+        if not self.has(role):
+            raise self.lacks(role)
+        position, *others = self._positions[role]
+        if others:
+            raise FedveilError(
+                f"{self.path} has more than one column named {self.header_of(role)!r}. Rename all but one."
+            )
+        return f"#{position + 1}"
+
+    def text(self, role: str) -> str:
+        text = f"tidy({self.value(role)})"
+        return text if self.type_of(role) == "VARCHAR" else f"try({text})"
+
+    def number(self, role: str) -> str:
+        """A number, or NULL. A comma is a decimal point, so it suits small numbers only."""
+        respelt = f"replace(replace({self.text(role)}, ',', '.'), '\u2212', '-')"
+        return f"coalesce(try_cast({self.value(role)} AS DOUBLE), try_cast({respelt} AS DOUBLE))"
+
+    @property
+    def seems_headless(self) -> bool:
+        """Its supposed headers may then be private."""
+        return len(self._positions) < 3 and any(re.fullmatch(r"[-+]?\d[\d\s.,:/T-]*", each) for each in self.headers)
+
+    def lacks(self, role: str, advice: str = "") -> FedveilError:
+        found = ", ".join(repr(header[:40]) for header in self.headers[:40]) or "none"
+        if self.seems_headless:
+            found = "not shown, as that line looks like a record. If there is no header, set `header` or pass --header"
+        if role in self._wanted.named:
+            return FedveilError(f"{self.path} has no column {self._wanted.named[role]!r}. Its columns are: {found}.")
+        expected = " or ".join(map(repr, self._wanted.usual[role][:3]))
+        advice = advice or f"Name it under `columns` in the site's settings, or pass --column {role}=HEADER."
+        return FedveilError(f"{self.path} has no {role} column, such as {expected}. Its columns are: {found}. {advice}")
+
+
+@dataclass(frozen=True)
+class Part:
+    """One file or sheet among the loaded rows."""
+
+    path: Path
+    headers: list[str]
+    positions: dict[str, list[int]]
+    first: int
+    """The `rowid` of its first row."""
+    reopen: Callable[[], AbstractContextManager[duckdb.DuckDBPyRelation]]
+    version: tuple[int, int]
+
+    @property
+    def has_changed(self) -> bool:
+        return self.version != _version_of(self.path)
+
+
+@dataclass
+class Loaded:
+    """The rows of every table that are not blank, in their order. A column that a table lacks is NULL there.
+
+    A row that is left out for a fault keeps its place, and is NULL in every column but that of its unit.
+    """
+
+    database: duckdb.DuckDBPyConnection
+    name: str
+    columns: set[str] = field(default_factory=set)
+    skipped_files: list[Path] = field(default_factory=list)
+    parts: list[Part] = field(default_factory=list)
+    unit: str = ""
+    """The column that says whose each row is. Without one, each row is a unit."""
+
+    @property
+    def rows(self) -> str:
+        return f"(SELECT rowid, * FROM {self.name} WHERE NOT blank)"
+
+    def fetch(self, expression: str) -> NDArray[Any]:
+        """The expression must never be NULL."""
+        return np.asarray(self.database.execute(f"SELECT {expression} AS c FROM {self.rows}").fetchnumpy()["c"])
+
+    def numbers(self, column: str) -> NDArray[np.float64]:
+        return self.fetch(f"coalesce({column if column in self.columns else 'NULL'}, 'NaN')::DOUBLE")
+
+    def ids(self, column: str) -> NDArray[np.uint64]:
+        """Of a column made by id_of. A missing id is 0."""
+        return self.fetch(f"coalesce({column if column in self.columns else 'NULL'}, 0)::UBIGINT")
+
+    def faults(self) -> dict[Fault, NDArray[np.bool_]]:
+        """The rows that have each fault that occurs."""
+        if "fault" not in self.columns:
+            return {}
+        codes = self.fetch("coalesce(fault, 0)::TINYINT")
+        return {Fault(code): codes == code for code in np.unique(codes[codes != 0]).tolist()}
+
+    def blank_out(self, rows: NDArray[np.bool_]) -> None:
+        """Make these rows NULL in every column but those of their unit and their fault."""
+        emptied = ", ".join(f"{column} = NULL" for column in self.columns - {"fault", self.unit})
+        if emptied and rows.any():
+            self.database.register("lost", {"place": self.fetch("rowid")[rows]})
+            self.database.execute(f"UPDATE {self.name} SET {emptied} WHERE rowid IN (FROM lost)")
+            self.database.unregister("lost")
+
+    def count_units(self, *conditions: str, since: int = 0) -> tuple[int, ...]:
+        """For each condition, how many units have a row that meets it, from the `rowid` `since` on."""
+        unit = f"DISTINCT id_of({self.unit})" if self.unit in self.columns else "*"
+        counts = ", ".join(f"count({unit}) FILTER ({condition})" for condition in conditions)
+        return self.database.execute(
+            f"SELECT {counts} FROM {self.name} WHERE rowid >= {since} AND NOT blank"
+        ).fetchall()[0]
+
+
+Selection = Callable[[Table], Mapping[str, str]]
+"""Looks at a table's header, and gives SQL for each column to load from it."""
+
+
+def load(
+    database: duckdb.DuckDBPyConnection,
+    name: str,
+    path: Path,
+    wanted: Wanted,
+    layout: TableFormat,
+    select: Selection,
+    scrutiny: Scrutiny,
+) -> Loaded:
+    files, others = files_in(path)
+    loaded, first = Loaded(database, name, {"fault"}, others, unit=wanted.unit), 0
+    database.execute(f"CREATE TABLE {name} (blank BOOLEAN, fault TINYINT)")
+    for file in files:
+        with explaining(file, layout):
+            version, tables = _version_of(file), partial(_tables_in, database, file, wanted, layout)
+            for number, (rows, headers) in enumerate(tables()):
+                # Where files need no header, one may hold nothing, or only a bad row that was taken for its header.
+                if len(files) > 1 and wanted.implied_headers and not (wanted.is_met(headers) or len(rows)):
+                    others.append(file)
+                    continue
+                positions = wanted.positions(headers)
+                table = Table(file, headers, wanted, rows, positions)
+                if missing := [role for role in wanted.named if not table.has(role)]:
+                    raise table.lacks(missing[0])
+                count = _append(loaded, rows, {**select(table), **_blank_and_fault(rows, len(headers))})
+                if scrutiny is not Scrutiny.JOB:
+                    undecodable, units = loaded.count_units(f"fault = {Fault.ENCODING.value}", "true", since=first)
+                    if scrutiny.refuses(undecodable, units):
+                        raise UnicodeError
+                reopen = partial(_reopen, file, layout, tables, number)
+                loaded.parts.append(Part(file, headers, positions, first, reopen, version))
+                first += count
+    if not loaded.parts:
+        raise FedveilError(f"No file in the folder {path} has a header that is known, or any row.")
+    loaded.blank_out(loaded.fetch("coalesce(fault > 0, false)"))
+    return loaded
+
+
+_Tables = Generator[tuple[duckdb.DuckDBPyRelation, list[str]], None, None]
+
+
+def _tables_in(database: duckdb.DuckDBPyConnection, file: Path, wanted: Wanted, layout: TableFormat) -> _Tables:
+    if file.suffix.lower() in PARQUET:
+        with open_parquet(database, file) as table:
+            yield table
+    elif file.suffix.lower() in WORKBOOK:
+        # Imported here, because few sites need openpyxl.
+        from fedveil.tables.workbook import open_sheets
+
+        yield from open_sheets(database, file, wanted, layout.sheets)
+    else:
+        with open_text(database, file, wanted, layout) as table:
+            yield table
+
+
+@contextmanager
+def _reopen(
+    file: Path, layout: TableFormat, tables: Callable[[], _Tables], number: int
+) -> Iterator[duckdb.DuckDBPyRelation]:
+    with explaining(file, layout), closing(tables()) as opened:
+        if not (table := next(islice(opened, number, None), None)):
+            raise OSError("it changed while it was being read")
+        yield table[0]
+
+
+def _version_of(file: Path) -> tuple[int, int]:
+    status = file.stat()
+    return status.st_size, status.st_mtime_ns
+
+
+def _blank_and_fault(rows: duckdb.DuckDBPyRelation, width: int) -> dict[str, str]:
+    """SQL for those two columns. Only staged rows, which have more fields than their header, can be either."""
+    *fields, fault = (f"#{number}" for number in range(1, len(rows.columns) + 1))
+    if len(fields) < width:
+        return {"blank": "false"}
+    own, surplus = ", ".join(f"tidy({field})" for field in fields[:width]) or "NULL", ", ".join(fields[width:])
+    overflows = f"coalesce({surplus}) NOTNULL AND trim(concat({surplus})) != ''"
+    fault = f"CASE WHEN {overflows} THEN {Fault.SURPLUS.value} ELSE {fault} END::TINYINT"
+    return {"blank": f"coalesce({own}) ISNULL AND coalesce({fault}, 0) <= 0", "fault": fault}
+
+
+def _append(loaded: Loaded, rows: duckdb.DuckDBPyRelation, columns: Mapping[str, str]) -> int:
+    database = loaded.database
+    selected = rows.project(", ".join(f"{sql} AS {name}" for name, sql in columns.items()))
+    for column, kind in zip(selected.columns, selected.types, strict=True):
+        if column not in {"blank", *loaded.columns}:
+            database.execute(f"ALTER TABLE {loaded.name} ADD COLUMN {column} {kind}")
+            loaded.columns.add(column)
+    selected.create_view("selected")
+    return int(database.execute(f"INSERT INTO {loaded.name} BY NAME FROM selected").fetchall()[0][0])
+
+
+@contextmanager
+def explaining(path: Path, layout: TableFormat) -> Iterator[None]:
+    try:
+        yield
+    except UnicodeError:
+        raise FedveilError(
+            f"{path} is not {layout.encoding} text. Set `encoding` in the site's settings, or pass --encoding: "
+            "cp932 for Shift-JIS, cp1252 for Western Windows, utf-16 for Excel's Unicode text."
+        ) from None
+    except (OSError, EOFError, zlib.error, csv.Error) as error:
+        raise FedveilError(f"Cannot read {path}: {error}") from None
+    except duckdb.Error as error:
+        # DuckDB goes on to quote the row, which is private, and to list its own options, which do not apply.
+        raise FedveilError(f"Cannot read {path}: {str(error).splitlines()[0]}") from None

@@ -1,0 +1,88 @@
+"""Hands the sheets of an xlsx workbook to DuckDB, as text."""
+
+import warnings
+import zipfile
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import openpyxl
+from openpyxl.worksheet._reader import WorkSheetParser
+
+from fedveil.errors import FedveilError
+from fedveil.tables.faults import Fault
+from fedveil.tables.headers import MAX_TITLE_LINES, Wanted
+from fedveil.tables.staging import staged
+
+MAX_UNPACKED_BYTES = 2**30
+_MAX_ROWS = 2**20
+
+
+def open_sheets(
+    database: duckdb.DuckDBPyConnection, path: Path, wanted: Wanted, names: Sequence[str]
+) -> Iterator[tuple[duckdb.DuckDBPyRelation, list[str]]]:
+    """The rows and headers of the named sheets, or else of the one that has the wanted columns."""
+    with _refusing_damage(path):
+        with zipfile.ZipFile(path) as archive:
+            if sum(part.file_size for part in archive.infolist()) > MAX_UNPACKED_BYTES:
+                raise FedveilError(f"{path} unpacks to more than the limit of 1 GiB. Save it as CSV.")
+        book = openpyxl.load_workbook(path, read_only=True, data_only=True, keep_links=False)
+    with closing(book):
+        with _refusing_damage(path):
+            tops = {
+                sheet.title: wanted.find_header([*enumerate(islice(_rows(sheet), MAX_TITLE_LINES + 1), 1), (0, [])])
+                for sheet in book.worksheets
+            }
+        fitting = [name for name, (_, headers) in tops.items() if wanted.is_met(headers)]
+        if missing := [name for name in names if name not in tops]:
+            raise FedveilError(f"{path} has no sheet {missing[0]!r}. Its sheets are: {', '.join(map(repr, tops))}.")
+        if len(fitting) > 1 and not names:
+            raise FedveilError(
+                f"{path} has such columns in the sheets {', '.join(map(repr, fitting))}, and one may repeat another. "
+                "List those to read under `sheets` in the site's settings, or pass --sheet for each."
+            )
+        for name in dict.fromkeys(names) or fitting or list(tops)[:1]:
+            skipped, headers = tops[name]
+            with staged(",", len(headers)) as staging:
+                with _refusing_damage(path):
+                    for row in filter(any, islice(_rows(book[name]), skipped, None)):
+                        staging.write(row[: len(headers)], Fault.HEADER if row == headers else None)
+                yield staging.rows(database), headers
+
+
+class _CellByCell(WorkSheetParser):
+    """A parser for which a value that is not of its cell's type, such as the number NaN, spoils that cell alone."""
+
+    def parse_cell(self, element: Any) -> Any:
+        try:
+            return super().parse_cell(element)
+        except (ValueError, LookupError, OverflowError):
+            return {"column": self.col_counter, "value": "#VALUE!"}
+
+
+def _rows(sheet: Any) -> Iterator[list[str]]:
+    # openpyxl has no public way to change its parser, and its own iterator ends at the first bad cell.
+    book = sheet.parent
+    formats = {"date_formats": book._date_formats, "timedelta_formats": book._timedelta_formats}
+    with sheet._get_source() as source:
+        parser = _CellByCell(source, sheet._shared_strings, data_only=True, epoch=book.epoch, **formats)
+        for _, cells in islice(parser.parse(), _MAX_ROWS):
+            texts = {cell["column"]: str(cell["value"]) for cell in cells if cell["value"] is not None}
+            row = (texts.get(column, "") for column in range(1, max(texts, default=0) + 1))
+            yield [text.replace("\r", " ").replace("\n", " ") for text in row]
+
+
+@contextmanager
+def _refusing_damage(path: Path) -> Iterator[None]:
+    try:
+        # openpyxl warns of every style and extension that it leaves out.
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    except (FedveilError, OSError):
+        raise
+    except Exception:
+        # It has no error of its own: each part of a damaged file fails in its parser's way.
+        raise FedveilError(f"{path} is damaged, has a password, or is no xlsx workbook.") from None

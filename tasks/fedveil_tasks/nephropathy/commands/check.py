@@ -1,0 +1,116 @@
+"""`fedveil site check`. It sends nothing, and shows counts and positions, never an id or a value."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fedveil import config
+from fedveil.errors import FedveilError
+from fedveil_cli.options import site_source
+from fedveil_cli.output import print_table, printable, say, tell, to_json
+from fedveil_tasks.nephropathy import catalogue as catalogues
+from fedveil_tasks.nephropathy.catalogue import MODALITIES
+from fedveil_tasks.nephropathy.images.decoding import decode, read_file
+from fedveil_tasks.nephropathy.reading.charts import Charts, date_of
+from fedveil_tasks.nephropathy.reading.hospital import inspect_charts, read_site
+from fedveil_tasks.nephropathy.reading.patient_table import PATIENTS
+from fedveil_tasks.nephropathy.source import ClinicalFormat, NephropathySource
+
+_PROGRESS_IMAGES = 2000
+_THUMBNAIL = 16
+
+
+def show_check(
+    file: Path | None, settings: Path, catalogue: str | None, keys: Mapping[str, Any], *, as_json: bool
+) -> None:
+    if file:
+        text = catalogues.read_catalogue(catalogue or catalogues.DEFAULT_CATALOGUE)
+        tell(f"Reading {file}")
+        charts = inspect_charts(file, config.check(ClinicalFormat, keys, "An option"), catalogues.parse_catalogue(text))
+    else:
+        if keys or catalogue:
+            raise FedveilError("Those options are for a FILE. The site's own records are read as its settings say.")
+        site, source = site_source(settings, "nephropathy", NephropathySource, "give a FILE")
+        source.clean_up(site.workspace_of(source.task))
+        tell(f"Reading {source.path}")
+        text, charts = catalogues.read_catalogue(source.catalogue), read_site(source, examines=True)
+    found = _describe(charts) | {"catalogue": charts.catalogue.name, "catalogue_sha256": catalogues.hash_of(text)}
+    if as_json:
+        say(to_json(found))
+    else:
+        _print(found, charts.findings.warnings())
+
+
+def _describe(charts: Charts) -> dict[str, Any]:
+    visits, findings, catalogue = charts.visits, charts.findings, charts.catalogue
+    images = {modality: _count_readable(charts, modality) for modality in MODALITIES}
+    seen = visits.first_seen[~np.isnan(visits.first_seen)]
+    return {
+        "rows": len(visits),
+        "patients": len(np.unique(visits.patient[visits.patient >= 0])),
+        "has_ids": charts.has_ids,
+        "opted_out": findings.opted_out,
+        "first_seen": [f"{date_of(day):%Y-%m}" for day in (seen.min(), seen.max())] if len(seen) else None,
+        "notes": len(charts.notes) + int((visits.text != "").sum()),
+        "images": images,
+        "mapped": {
+            name: asdict(findings.mapped[name]) | {"unit": feature.unit, "is_input": name in catalogue.inputs}
+            for name, feature in catalogue.columns.items()
+            if name in findings.mapped
+        },
+        "other_columns": findings.roles,
+        "missing": [name for name in catalogue.columns if not charts.has_any(name)],
+        "unused_columns": findings.unused_columns,
+        "refused_columns": findings.refused_columns,
+        "problems": findings.problems,
+    }
+
+
+def _count_readable(charts: Charts, modality: catalogues.Modality) -> int:
+    events, in_table, readable = charts.images[modality], getattr(charts.visits, modality), 0
+    for where, files, positions in (
+        (modality, events.content, events.position),
+        (PATIENTS, in_table[in_table != ""], charts.visits.position[in_table != ""]),
+    ):
+        failed = []
+        for number, (file, position) in enumerate(zip(files, positions.tolist(), strict=True), start=1):
+            if decode(read_file(file) or b"", _THUMBNAIL) is None:
+                failed.append(position)
+            if number % _PROGRESS_IMAGES == 0:
+                tell(f"Read {number:,} of {len(files):,} {modality} images")
+        charts.findings.count(where, f"{modality} image(s) that cannot be read", failed)
+        readable += len(files) - len(failed)
+    return readable
+
+
+def _print(found: Mapping[str, Any], warnings: list[str]) -> None:
+    say(f"Catalogue {found['catalogue']}, sha256 {found['catalogue_sha256']}")
+    images = ", ".join(f"{count:,} {modality}" for modality, count in found["images"].items())
+    say(f"{found['rows']:,} rows of {found['patients']:,} patients, {found['notes']:,} notes, images: {images}.")
+    if found["first_seen"]:
+        say("First seen from {} to {}.".format(*found["first_seen"]))
+    if found["opted_out"]:
+        say(f"{found['opted_out']:,} patient(s) have opted out, and are left out.")
+    if not found["has_ids"]:
+        say("There is no id column. A site needs one; here each row counts as a patient.")
+    rows = [("NAME", "FROM", "UNIT", "VALUES", "OUT OF RANGE", "UNREADABLE", "")]
+    for name, each in found["mapped"].items():
+        note = "wrong unit?" if each["looks_wrong"] else "" if each["is_input"] else "never an input"
+        counts = [f"{each[key]:,}" for key in ("values", "out_of_range", "unreadable")]
+        rows.append(
+            (name, ", ".join(map(printable, each["origins"])), each["unit"], counts[0], counts[1], counts[2], note)
+        )
+    say()
+    print_table(rows)
+    for title, names in (
+        ("Other columns", [f"{role} from {header}" for role, header in found["other_columns"].items()]),
+        ("Missing", found["missing"]),
+        ("Columns that are not used", found["unused_columns"]),
+        ("Columns that give the outcome away, and are refused", found["refused_columns"]),
+    ):
+        if names:
+            say(f"\n{title}: {', '.join(map(printable, names))}")
+    say("", *(warnings or ["No value or row was refused."]), "Nothing was sent.", sep="\n")

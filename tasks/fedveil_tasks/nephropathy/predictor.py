@@ -1,0 +1,116 @@
+"""Patients' risks from Python."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from datetime import date
+
+import torch
+
+from fedveil.errors import FedveilError
+from fedveil.models.predictor import Model, PathLike, as_library_call, layout_of, path_of
+from fedveil_tasks.nephropathy.images.store import ImageStore
+from fedveil_tasks.nephropathy.predicting.assessor import Assessment, Assessor
+from fedveil_tasks.nephropathy.predicting.calibration import calibrated
+from fedveil_tasks.nephropathy.predicting.table import assess_table
+from fedveil_tasks.nephropathy.reading.hospital import read_charts
+from fedveil_tasks.nephropathy.reading.rows import read_from_memory, rows_as_csv
+from fedveil_tasks.nephropathy.source import ClinicalFormat
+from fedveil_tasks.nephropathy.spec import NOTICE
+
+Row = Mapping[str, object]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Driver:
+    input: str
+    title: str
+    value: str
+    effect: float
+    """The risk, less what it would be if this input were not known."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class PatientRisk:
+    row: int
+    """From 1."""
+    id: str
+    index_date: date | None
+    risk: float | None
+    """None if no input is known."""
+    progression: tuple[float, ...]
+    """The risk of the event by the end of each year."""
+    drivers: tuple[Driver, ...]
+    missing: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Risks:
+    """They are made from exact records, and no epsilon covers them."""
+
+    patients: tuple[PatientRisk, ...]
+    """One for each row, in their order, but for patients who have opted out."""
+    risk_of: str
+    progression_of: str | None
+    calibration: str
+    warnings: tuple[str, ...]
+    notice: str
+
+
+class NephropathyModel(Model):
+    """A shared model of diabetic nephropathy, from `fedveil.load_model`. It is no medical device."""
+
+    def predict(self, data: PathLike | Row | Iterable[Row], *, reading: Mapping[str, object] | None = None) -> Risks:
+        """`data` is the path of a patient table, FHIR or OMOP, or one or more rows such as {"age": 63, "hba1c": 8.1}.
+
+        `reading` has the keys of a site's [datasets.NAME] table that say how to read, and which records to attach.
+        """
+        layout = layout_of(ClinicalFormat, reading)
+        with as_library_call():
+            assessor = Assessor(self._file.job, *calibrated(self._file))
+            catalogue = assessor.spec.definitions
+            if isinstance(data, str | os.PathLike):
+                charts = read_charts(path_of(data, "data"), layout, catalogue)
+            else:
+                if layout.model_fields_set & {"encoding", "header", "sheets"}:
+                    raise FedveilError("reading: encoding, header and sheets are for a file, not for rows.")
+                charts = read_from_memory(rows_as_csv(_rows_of(data)), layout, catalogue, "data")
+            lacks = assessor.warnings_on(charts)
+            assessments = assess_table(assessor, charts, ImageStore(None, layout.encoders, torch.device("cpu")), lacks)
+        return Risks(
+            patients=tuple(map(_risk_of, assessments)),
+            risk_of=assessor.outcome,
+            progression_of=assessor.progression_title,
+            calibration=assessor.calibration,
+            warnings=(*charts.findings.warnings(), *lacks),
+            notice=NOTICE,
+        )
+
+
+def _rows_of(data: object) -> list[Row]:
+    rows = [data] if isinstance(data, Mapping) or not isinstance(data, Iterable) else list(data)
+    if not rows:
+        raise FedveilError("data: there are no rows.")
+    checked = [row for row in rows if isinstance(row, Mapping) and not any(map(_is_collection, row.values()))]
+    if len(checked) < len(rows):
+        raise FedveilError(
+            'data: give a path, a row such as {"age": 63, "hba1c": 8.1}, or a list of rows. For a DataFrame, use '
+            '.to_dict("records").'
+        )
+    return checked
+
+
+def _is_collection(cell: object) -> bool:
+    return isinstance(cell, Iterable) and not isinstance(cell, str)
+
+
+def _risk_of(each: Assessment) -> PatientRisk:
+    return PatientRisk(
+        row=each.row,
+        id=each.id,
+        index_date=each.index_date,
+        risk=each.risk,
+        progression=tuple(each.progression),
+        drivers=tuple(Driver(input=d.input, title=d.title, value=d.value, effect=d.effect) for d in each.drivers),
+        missing=tuple(each.missing),
+    )

@@ -1,0 +1,204 @@
+"""Tables of labs, notes and images: a row for each, with a patient's id and a date."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from fedveil.errors import FedveilError
+from fedveil.tables.headers import Wanted
+from fedveil.tables.loading import Loaded, Table, load
+from fedveil.tables.staging import staged
+from fedveil_tasks.nephropathy.catalogue import ID_HEADERS, Modality
+from fedveil_tasks.nephropathy.reading.charts import DAYS_PER_YEAR, Events
+from fedveil_tasks.nephropathy.reading.image_files import images_by_patient, within
+from fedveil_tasks.nephropathy.reading.patient_table import read_feature, select_features
+from fedveil_tasks.nephropathy.reading.reader import Reader
+from fedveil_tasks.nephropathy.reading.values import choice_key
+from fedveil_tasks.nephropathy.source import Attachment
+
+_WHEN = {
+    "date": ("date", "datetime", "charttime", "chartdate", "collected", "collection_date", "taken", "note_date"),
+    "result_date": ("result_date", "storetime", "issued", "reported"),
+    "days": ("days", "days_from_index"),
+    "years": ("years", "years_from_index"),
+}
+_LAB = {
+    "code": ("loinc", "loinc_code", "code", "itemid", "test_code", "test", "test_name", "analyte", "lab"),
+    "value": ("valuenum", "value", "result", "result_value"),
+    "value_text": ("value",),
+    "unit": ("unit", "units", "valueuom", "uom"),
+}
+_TEXT = {"text": ("text", "note", "note_text", "notes", "report")}
+_FILE = {"file": ("file", "filename", "path", "image")}
+
+
+class Attachments:
+    def __init__(self, reader: Reader, *, has_index_dates: bool) -> None:
+        self._reader = reader
+        self._has_index_dates = has_index_dates
+
+    def labs(self, given: Attachment) -> Events:
+        """A long table names the test in each row. Any other has a column for each."""
+        reader, features = self._reader, list(self._reader.catalogue.features)
+        usual = {name: reader.catalogue.usual_headers[name] for name in features} | reader.catalogue.unit_headers
+
+        def select(table: Table) -> dict[str, str]:
+            if not table.has("code"):
+                if columns := select_features(reader, table, features):
+                    return columns
+                raise table.lacks("code", _advice("labs"))
+            if not table.has("value"):
+                raise table.lacks("value", _advice("labs"))
+            values = ", ".join(table.text(role) for role in ("value", "value_text") if table.has(role))
+            unit = table.text("unit") if table.has("unit") else "NULL::VARCHAR"
+            return {"code": table.text("code"), "value": f"coalesce({values})", "unit": unit}
+
+        loaded = self._load("labs", given, _LAB | usual, ["code", *features], select)
+        # The tests that define a label give it an index date.
+        detection = reader.catalogue.detection
+        self._has_index_dates |= bool(detection and detection.rule and loaded.columns & {"date", "result_date"})
+        dated = dated_rows(reader, "labs", given.path, loaded)
+        parts = [coded_values(reader, "labs", loaded, dated)] if "code" in loaded.columns else []
+        for number, name in enumerate(features):
+            if f"value_{name}" in loaded.columns:
+                values = read_feature(reader, loaded, name, "labs", dated.position)
+                part = replace(dated, column=np.full(len(dated), number), content=values)
+                parts.append(part.select(~np.isnan(values) & (dated.patient >= 0)))
+        return Events.joined(parts)
+
+    def notes(self, given: Attachment) -> Events:
+        loaded = self._load("notes", given, _TEXT, ["text"], lambda table: _only(table, "text", "notes"))
+        return dated_texts(self._reader, "notes", given.path, loaded)
+
+    def images(self, modality: Modality, given: Attachment) -> Events:
+        if given.path.is_dir():
+            self._check_undated(modality, given)
+            rows = ((patient, "0", file) for patient, file in images_by_patient(given.path))
+            loaded = stage(self._reader, modality, ("id", "days", "text"), rows)
+            return dated_texts(self._reader, modality, given.path, loaded)
+        loaded = self._load(modality, given, _FILE, ["file"], lambda table: _only(table, "file", modality))
+        events = dated_texts(self._reader, modality, given.path, loaded)
+        files = within(given.path.parent, events.content)
+        self._reader.findings.count(modality, "file(s) outside the table's folder", events.position[files == ""])
+        return replace(events, content=files).select(files != "")
+
+    def _load(
+        self,
+        name: str,
+        given: Attachment,
+        own: Mapping[str, Sequence[str]],
+        telling: Sequence[str],
+        select: Callable[[Table], dict[str, str]],
+    ) -> Loaded:
+        usual = {"id": (*self._reader.catalogue.headers.get("id", ()), *ID_HEADERS), **_WHEN, **own}
+        if unknown := given.columns.keys() - usual.keys():
+            raise FedveilError(f"{name}.columns: {min(unknown)!r} is none of: {', '.join(usual)}.")
+
+        def with_id_and_date(table: Table) -> dict[str, str]:
+            if not table.has("id"):
+                raise table.lacks("id", _advice(name))
+            columns = {"id": table.text("id")}
+            columns |= {role: table.text(role) for role in ("date", "result_date") if table.has(role)}
+            if role := table.first_of("days", "years"):
+                columns["days"] = f"({table.number(role)} * {DAYS_PER_YEAR if role == 'years' else 1})::VARCHAR"
+            elif not table.first_of("date", "result_date"):
+                self._check_undated(name, given)
+                columns["days"] = "'0'"
+            return columns | select(table)
+
+        inherited = {"encoding", "multiline_cells"} - given.model_fields_set
+        layout = given.model_copy(update={key: getattr(self._reader.layout, key) for key in inherited})
+        wanted = Wanted(usual, given.columns, [["id"], telling], unit="id", figures=list(_WHEN))
+        return load(self._reader.database, name, given.path, wanted, layout, with_id_and_date, self._reader.scrutiny)
+
+    def _check_undated(self, name: str, given: Attachment) -> None:
+        if self._has_index_dates and not given.all_before_index:
+            raise FedveilError(
+                f"{given.path} has no dates, so some of it may be from after the index date. Give a table with a date "
+                f"column, or set {name}.all_before_index = true (--all-before-index) if none is."
+            )
+
+
+def stage(reader: Reader, name: str, columns: Sequence[str], rows: Iterable[Sequence[str]]) -> Loaded:
+    """Rows from Python as a loaded table, so that every format is read by the same rules."""
+    with staged(",", len(columns)) as staging:
+        for row in rows:
+            staging.write([_as_one_line(cell) for cell in row])
+        fields = ", ".join(f"tidy(#{number}) AS {column}" for number, column in enumerate(columns, start=1))
+        staging.rows(reader.database).project(f"false AS blank, fault, {fields}").create_view("staged")
+        reader.database.execute(f"CREATE TABLE {name} AS FROM staged")
+    return Loaded(reader.database, name, {*columns, "fault"}, unit="id")
+
+
+def dated_rows(reader: Reader, where: str, path: Path, loaded: Loaded) -> Events:
+    """Every row, as yet without content. One that cannot be used is counted, and has the patient -1."""
+    patients = reader.patients(loaded)
+    positions = np.arange(len(patients)) + 1
+    if "position" in loaded.columns:
+        positions = loaded.fetch("position::BIGINT")
+    is_lost = reader.left_out(loaded, where, positions)
+    # A result is known only once it is reported.
+    day = np.fmax(*reader.days(path, loaded, ("date", "result_date"), where, positions))
+    offset = loaded.fetch("coalesce(try_cast(days AS DOUBLE), 'NaN')") if "days" in loaded.columns else day * np.nan
+    is_relative = np.isfinite(offset) & np.isnan(day)
+    day = np.where(is_relative, offset, day)
+    for what, rows in (
+        ("of no patient in the table", patients < 0),
+        ("with no date that can be read", np.isnan(day) & (patients >= 0)),
+    ):
+        reader.findings.count(where, f"row(s) {what}", positions[rows & ~is_lost])
+        patients = np.where(rows | is_lost, -1, patients)
+    return Events(positions, patients, day, is_relative, np.zeros(len(day), np.int64), day)
+
+
+def dated_texts(reader: Reader, where: str, path: Path, loaded: Loaded) -> Events:
+    events = replace(dated_rows(reader, where, path, loaded), content=reader.texts(loaded, "text"))
+    return events.select((events.patient >= 0) & (events.content != ""))
+
+
+def coded_values(reader: Reader, where: str, loaded: Loaded, dated: Events) -> Events:
+    """From the columns code, value and unit. A code is LOINC or SNOMED, one of the site's own, or a usual header."""
+    features = reader.catalogue.features
+    known = {
+        choice_key(code): name
+        for name, feature in features.items()
+        for code in (*reader.catalogue.usual_headers[name], *feature.loinc, *feature.snomed)
+    } | {choice_key(code): name for code, name in reader.layout.codes.items()}
+    codes, cells, units = reader.coded(loaded, "code"), reader.cells(loaded, "value"), reader.coded(loaded, "unit")
+    numbers = {name: number for number, name in enumerate(features)}
+    columns = np.array([numbers.get(known.get(choice_key(code), ""), -1) for code in codes.texts])[codes.places]
+    is_unknown = (columns < 0) & (codes.places > 0)
+    reader.findings.count(where, "row(s) with a code that the catalogue lacks", dated.position[is_unknown])
+
+    parts = []
+    for name, number in numbers.items():
+        if len(rows := np.flatnonzero((columns == number) & (dated.patient >= 0))):
+            reader.findings.found(name, where)
+            # A test's name or code may state its unit, as a header does.
+            stated = features[name].headers(name)
+            in_name = {place: stated.get(choice_key(codes.texts[place])) for place in np.unique(codes.places[rows])}
+            own = units.select(rows)
+            for place, unit in in_name.items():
+                if unit:
+                    is_bare = (codes.places[rows] == place) & (own.places == 0)
+                    own = replace(own, places=np.where(is_bare, len(own.texts), own.places), texts=[*own.texts, unit])
+            values = reader.read(name, cells.select(rows), own, where, dated.position[rows])
+            part = replace(dated.select(rows), column=columns[rows], content=values)
+            parts.append(part.select(~np.isnan(values)))
+    return Events.joined(parts)
+
+
+def _only(table: Table, role: str, name: str) -> dict[str, str]:
+    if not table.has(role):
+        raise table.lacks(role, _advice(name))
+    return {"text": table.text(role)}
+
+
+def _advice(name: str) -> str:
+    return f"Name it under `{name}.columns` in the site's settings, or pass --column {name}.ROLE=HEADER."
+
+
+def _as_one_line(cell: str) -> str:
+    return cell[:200_000].replace("\r", " ").replace("\n", " ")

@@ -1,0 +1,140 @@
+"""The patient table: a row for each patient or visit, and a column for each feature."""
+
+from pathlib import Path
+
+import numpy as np
+
+from fedveil.errors import FedveilError
+from fedveil.tables.headers import Wanted, simplify
+from fedveil.tables.loading import Loaded, Table, load
+from fedveil_tasks.nephropathy.catalogue import MODALITIES, Feature, Modality
+from fedveil_tasks.nephropathy.reading.charts import Integers, Numbers, Texts, Visits, ranks_of
+from fedveil_tasks.nephropathy.reading.image_files import within
+from fedveil_tasks.nephropathy.reading.reader import Reader
+from fedveil_tasks.nephropathy.reading.values import Coded
+
+PATIENTS = "patient table"
+MAX_VISITS = 2_000_000
+# Each of a patient's rows is matched with each of their records.
+MAX_VISITS_OF_ONE = 1_000
+_DATES = ("index_date", "first_seen", "birth_date")
+
+
+def load_patient_table(reader: Reader, path: Path, site_column: str | None, most_rows: int) -> Loaded:
+    catalogue, findings = reader.catalogue, reader.findings
+    named = reader.layout.columns | ({"site": site_column} if site_column else {})
+    # A column that the settings give one role has no other.
+    taken = set(map(simplify, reader.layout.columns.values()))
+    usual = {
+        role: [h for h in headers if simplify(h) not in taken] for role, headers in catalogue.usual_headers.items()
+    }
+    telling = [*catalogue.columns, "index_date", "text", *MODALITIES]
+    needs = [telling, *([role] for role in named)]
+    figures = [*_DATES, *(name for name, feature in catalogue.columns.items() if feature.kind == "number")]
+    wanted = Wanted({**usual, **catalogue.unit_headers}, named, needs, unit="id", figures=figures)
+
+    def select(table: Table) -> dict[str, str]:
+        if table.seems_headless and not table.has("id"):
+            raise table.lacks("id")
+        if not table.first_of(*telling):
+            raise FedveilError(
+                f"{table.path} has none of the columns of the catalogue {catalogue.name}, such as "
+                f"{', '.join(list(catalogue.columns)[:4])}. Name them under `columns`, or pass --column NAME=HEADER."
+            )
+        roles = [role for role in dict.fromkeys((*usual, *named)) if table.has(role)]
+        used = {table.header_of(role) for role in (*roles, *filter(table.has, catalogue.unit_headers))}
+        for header in table.headers:
+            listed = findings.refused_columns if catalogue.gives_outcome_away(header) else findings.unused_columns
+            if header and header not in used and header not in listed:
+                listed.append(header)
+        others = {role: table.text(role) for role in roles if role not in catalogue.columns}
+        findings.roles |= {role: table.header_of(role) for role in others}
+        return others | select_features(reader, table, list(catalogue.columns))
+
+    loaded = load(reader.database, "patients", path, wanted, reader.layout, select, reader.scrutiny)
+    rows = len(loaded.fetch("true"))
+    if rows > most_rows and "id" in loaded.columns:
+        # Rows past the limit for one patient are left out, so no patient can get the whole table refused.
+        counts = f"SELECT least(count(*), {MAX_VISITS_OF_ONE}) AS n FROM {loaded.rows} GROUP BY patient_of(id)"
+        rows = reader.database.execute(f"SELECT sum(n) FROM ({counts})").fetchall()[0][0]
+    if rows > most_rows:
+        raise FedveilError(f"{path} has more than the limit of {most_rows:,} rows.")
+    return loaded
+
+
+def select_features(reader: Reader, table: Table, names: list[str]) -> dict[str, str]:
+    """For each that the table has: its cells, the number of the unit that its header states, and any unit by row."""
+    columns: dict[str, str] = {}
+    for name in filter(table.has, names):
+        feature, header = reader.catalogue.columns[name], table.header_of(name)
+        unit = feature.headers(name).get(simplify(header))
+        reader.findings.found(name, header)
+        columns |= {f"value_{name}": table.text(name), f"unit_{name}": str(_units_of(feature).index(unit or ""))}
+        if table.has(f"unit_of_{name}"):
+            columns[f"stated_{name}"] = table.text(f"unit_of_{name}")
+    return columns
+
+
+def read_feature(reader: Reader, loaded: Loaded, name: str, where: str, positions: Integers) -> Numbers:
+    units = Coded(loaded.fetch(f"coalesce(unit_{name}, 0)::BIGINT"), _units_of(reader.catalogue.columns[name]))
+    if f"stated_{name}" in loaded.columns:
+        stated = reader.coded(loaded, f"stated_{name}")
+        places = np.where(stated.places > 0, stated.places + len(units.texts), units.places)
+        units = Coded(places, [*units.texts, *stated.texts])
+    return reader.read(name, reader.cells(loaded, f"value_{name}"), units, where, positions)
+
+
+def read_visits(reader: Reader, path: Path, loaded: Loaded) -> Visits:
+    positions = np.arange(len(loaded.fetch("true"))) + 1
+    is_lost = reader.left_out(loaded, PATIENTS, positions)
+    if "id" in loaded.columns:
+        patients = reader.patients(loaded, are_new=True)
+        reader.findings.count(PATIENTS, "row(s) without an id", positions[(patients < 0) & ~is_lost])
+    else:
+        patients, reader.ids = positions - 1, {str(position): position - 1 for position in positions.tolist()}
+    patients = np.where(is_lost, -1, patients)
+    order, is_surplus = np.argsort(patients, kind="stable"), np.zeros(len(patients), bool)
+    is_surplus[order] = (ranks_of(patients[order]) >= MAX_VISITS_OF_ONE) & (patients[order] >= 0)
+    why = f"row(s) past the limit of {MAX_VISITS_OF_ONE:,} for one patient"
+    reader.findings.count(PATIENTS, why, positions[is_surplus])
+
+    values = np.full((len(positions), len(reader.catalogue.columns)), np.nan)
+    for number, name in enumerate(reader.catalogue.columns):
+        if f"value_{name}" in loaded.columns:
+            values[:, number] = read_feature(reader, loaded, name, PATIENTS, positions)
+    days = reader.days(path, loaded, _DATES, PATIENTS, positions)
+    for role, column in zip(_DATES, days, strict=True):
+        if role in loaded.columns:
+            undated = positions[np.isnan(column) & ~is_lost]
+            reader.findings.count(PATIENTS, f"row(s) with no {role} that can be read", undated)
+    index_day, first_seen, birth_day = days
+    return Visits(
+        positions,
+        np.where(is_surplus, -1, patients),
+        reader.texts(loaded, "id"),
+        reader.texts(loaded, "site"),
+        index_day,
+        first_seen,
+        birth_day,
+        values,
+        reader.texts(loaded, "text"),
+        *(_image_files(reader, path, loaded, each, positions) for each in MODALITIES),
+    )
+
+
+def _image_files(reader: Reader, path: Path, loaded: Loaded, modality: Modality, positions: Integers) -> Texts:
+    names = reader.texts(loaded, modality)
+    if modality not in loaded.columns:
+        return names
+    given, beside = getattr(reader.layout, modality), path if path.is_dir() else path.parent
+    usual = beside / reader.catalogue.folders.get(modality, modality)
+    folder = given.path if given and given.path.is_dir() else usual if usual.is_dir() else beside
+    files = within(folder, names)
+    reader.findings.count(
+        PATIENTS, f"{modality} file(s) outside their folder", positions[(files == "") & (names != "")]
+    )
+    return files
+
+
+def _units_of(feature: Feature) -> list[str]:
+    return ["", feature.unit, *feature.units]

@@ -1,0 +1,170 @@
+"""The day on which each patient was first seen, as the site's jobs have known it.
+
+A budget is kept by that day. Were a later export to move it, as one that holds only recent years does, the patient
+would get a second budget. Ids are easy to guess, so each is stored as an HMAC under a key that lies outside the state.
+"""
+
+import hashlib
+import hmac
+import secrets
+import sqlite3
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from fedveil.errors import FedveilError
+from fedveil.storage import open_database, version_of, write_atomically
+
+if TYPE_CHECKING:
+    from fedveil.plugin.task import Workspace
+
+FORMAT_VERSION = 2
+FILE = "first-seen.sqlite"
+JOB_FILE = "job-patients.txt"
+"""Its first line has the format's version and the job. Each other line has one patient's HMAC."""
+_KEY_BYTES = 32
+_SCHEMA = """
+CREATE TABLE patients (digest BLOB PRIMARY KEY, day INTEGER NOT NULL) WITHOUT ROWID;
+CREATE TABLE key_check (digest BLOB NOT NULL);
+"""
+# Shorter than a SHA-256 digest, so it stands for no patient.
+_CHECKED = b"key check"
+_IF_LOST = "If it is lost, and no patient's first_seen has moved since the first job,"
+
+
+class Register:
+    def __init__(self, workspace: "Workspace") -> None:
+        if workspace.key_file is None:
+            raise FedveilError("The register of first-seen dates needs a file for its key.")
+        self._path = workspace.folder / FILE
+        workspace.folder.mkdir(mode=0o700, exist_ok=True)
+        if workspace.is_charged and not self._path.exists():
+            raise FedveilError(
+                f"{self._path} is missing, so the site cannot know which cohort each patient was charged to. Restore "
+                f"it. {_IF_LOST} make an empty file there."
+            )
+        if not _has_content(self._path):
+            _write(self._path, _make_key(workspace.key_file), [])
+        upgrade(workspace.folder, workspace.key_file)
+        self._key = _key_of(self._path, workspace.key_file)
+
+    def pinned(self, ids: list[str]) -> list[int | None]:
+        with _opened(self._path) as database:
+            days = dict(_rows(database))
+        return [days.get(self._digest(each)) for each in ids]
+
+    def pin(self, days: Mapping[str, int]) -> None:
+        rows = [(self._digest(each), day) for each, day in days.items()]
+        with _opened(self._path) as database, database:
+            database.executemany("INSERT OR IGNORE INTO patients VALUES (?, ?)", rows)
+
+    def are_in_job(self, job_id: str, ids: Sequence[str]) -> list[bool]:
+        """A job keeps the patients whom it first found, also if the export has grown when a restart reads it again."""
+        path, digests = self._path.with_name(JOB_FILE), [self._digest(each).hex() for each in ids]
+        # Under another key no digest would match.
+        heading = f"1 {job_id} {_keyed(self._key, _CHECKED).hex()}"
+        try:
+            first, *kept = path.read_text(errors="replace").split("\n") if path.exists() else [""]
+            if first != heading:
+                write_atomically(path, "\n".join([heading, *(kept := sorted(digests))]).encode(), mode=0o600)
+        except OSError as error:
+            raise FedveilError(f"Cannot use {path}: {error.strerror}.") from None
+        return list(map(set(kept).__contains__, digests))
+
+    def _digest(self, patient: str) -> bytes:
+        return _keyed(self._key, hashlib.sha256(patient.encode()).digest())
+
+
+def upgrade(folder: Path, key_file: Path) -> None:
+    """Keys a register of format 1, which holds the plain SHA-256 of each id. Any other is left as it is."""
+    if not _has_content(path := folder / FILE):
+        return
+    with _opened(path) as database:
+        if version_of(database) == FORMAT_VERSION:
+            return
+        rows = _rows(database)
+    key = _make_key(key_file)
+    _write(path, key, [(_keyed(key, digest), day) for digest, day in rows])
+
+
+def check_key(folder: Path, key_file: Path) -> None:
+    """Raises FedveilError if there is a keyed register, and the file does not hold its key."""
+    if _has_content(path := folder / FILE):
+        with _opened(path) as database:
+            is_keyed = version_of(database) == FORMAT_VERSION
+        if is_keyed:
+            _key_of(path, key_file)
+
+
+def _key_of(path: Path, key_file: Path) -> bytes:
+    """The register's own key. Under any other, every patient would look new."""
+    with _opened(path) as database:
+        checks = [digest for (digest,) in database.execute("SELECT digest FROM key_check")]
+    key = _read_key(key_file)
+    if key is None or checks != [_keyed(key, _CHECKED)]:
+        raise FedveilError(
+            f"{key_file} is missing, or is not the key of {path}, so the site cannot know which cohort each patient "
+            f"was charged to. Restore the key. {_IF_LOST} replace {FILE} with an empty file."
+        )
+    return key
+
+
+def _read_key(key_file: Path) -> bytes | None:
+    try:
+        key = bytes.fromhex(key_file.read_text())
+    except (FileNotFoundError, ValueError):
+        return None
+    except OSError as error:
+        raise FedveilError(f"Cannot read {key_file}: {error.strerror}.") from None
+    return key if len(key) == _KEY_BYTES else None
+
+
+def _make_key(key_file: Path) -> bytes:
+    """The key in the file, or a new one that is stored before use. A file is never replaced: backups may need it."""
+    if key := _read_key(key_file):
+        return key
+    if key_file.exists():
+        raise FedveilError(f"{key_file} holds no key. Restore it, or move it away to have a new one made.")
+    key = secrets.token_bytes(_KEY_BYTES)
+    try:
+        write_atomically(key_file, f"{key.hex()}\n".encode(), mode=0o600)
+    except OSError as error:
+        raise FedveilError(f"Cannot write {key_file}: {error.strerror}. Set register_key to another place.") from None
+    return key
+
+
+def _write(path: Path, key: bytes, rows: Iterable[tuple[bytes, int]]) -> None:
+    """Replaces the whole file with one built in memory, so that no free page keeps what the old one held."""
+    with closing(sqlite3.connect(":memory:")) as database:
+        database.executescript(f"{_SCHEMA} PRAGMA user_version = {FORMAT_VERSION};")
+        with database:
+            database.execute("INSERT INTO key_check VALUES (?)", (_keyed(key, _CHECKED),))
+            database.executemany("INSERT INTO patients VALUES (?, ?)", sorted(rows))
+        content = database.serialize()
+    try:
+        path.with_name(f"{FILE}-journal").unlink(missing_ok=True)
+        write_atomically(path, content, mode=0o600)
+    except OSError as error:
+        raise FedveilError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[sqlite3.Connection]:
+    try:
+        with closing(open_database(path, FORMAT_VERSION)) as database:
+            yield database
+    except sqlite3.Error as error:
+        raise FedveilError(f"Cannot use {path}: {error}.") from None
+
+
+def _rows(database: sqlite3.Connection) -> list[tuple[bytes, int]]:
+    return [(digest, day) for digest, day in database.execute("SELECT digest, day FROM patients")]
+
+
+def _has_content(path: Path) -> bool:
+    return path.exists() and path.stat().st_size > 0
+
+
+def _keyed(key: bytes, digest: bytes) -> bytes:
+    return hmac.digest(key, digest, "sha256")

@@ -1,0 +1,135 @@
+"""The serving model, fitted to the hospital's own patients, and kept up to date with its files."""
+
+import logging
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from fedveil.errors import FedveilError
+from fedveil.models.file import read_shared_model
+from fedveil.plugin.spec import Source
+from fedveil.plugin.task import Workspace
+from fedveil.storage import state_of
+from fedveil_client.serving.registry import ModelRegistry, NoModel, Verdict
+from fedveil_tasks.nephropathy.examples import examples_of, with_outcome
+from fedveil_tasks.nephropathy.images.store import ImageStore
+from fedveil_tasks.nephropathy.personal import personalise
+from fedveil_tasks.nephropathy.predicting.assessor import Assessment, Assessor
+from fedveil_tasks.nephropathy.predicting.calibration import calibrated
+from fedveil_tasks.nephropathy.reading.charts import Charts
+from fedveil_tasks.nephropathy.reading.hospital import read_charts
+from fedveil_tasks.nephropathy.source import NephropathySource
+from fedveil_tasks.nephropathy.spec import NephropathySpec
+
+log = logging.getLogger(__name__)
+
+# Fewer say less about calibration than the federation's evaluation does.
+LEAST_TO_PERSONALISE = 100
+
+
+@dataclass(frozen=True)
+class Consultation:
+    model: str
+    assessor: Assessor
+    charts: Charts
+    source: NephropathySource
+    store: ImageStore
+    _one_at_a_time: threading.Lock = field(default_factory=threading.Lock)
+
+    def assess(self, charts: Charts) -> list[Assessment]:
+        with self._one_at_a_time:
+            return list(self.assessor.assess(charts, self.store))
+
+    def latest_visit(self, patient: str) -> Charts | None:
+        rows = self.charts.rows_of(patient)
+        if not len(rows):
+            return None
+        # A row without a date is assessed as of the patient's latest record, so it sorts last.
+        return self.charts.select(rows[np.argsort(self.charts.visits.index_day[rows], kind="stable")[-1:]]).afresh()
+
+
+class PredictionService:
+    def __init__(self, source_now: Callable[[], Source], registry: ModelRegistry, workspace: Workspace) -> None:
+        """`source_now` gives the data set with the opt-out list that the settings name at that moment."""
+        self._consultation: Consultation | None = None
+        self._opt_outs_read: object = None
+        self._source_now, self._registry, self._workspace = source_now, registry, workspace
+        self._store = ImageStore(workspace.folder, self._source.encoders, workspace.device)
+        self._seen: object = None
+        self._error: Exception = NoModel()
+
+    @property
+    def consultation(self) -> Consultation | None:
+        """None from the moment that the opt-out list changes, until it has been read again."""
+        try:
+            is_current, found = self._opt_outs_read == state_of(self._source.opt_out), self._consultation
+        except FedveilError:
+            return None
+        return found if is_current else None
+
+    def refresh(self) -> Consultation:
+        """Does nothing unless a file has changed. What was read before is not kept: a patient may have opted out."""
+        if (seen := self._look()) != self._seen:
+            self._seen, self._consultation = seen, None
+            self._opt_outs_read = state_of(self._source.opt_out)
+            try:
+                self._consultation = self._rebuild()
+            except (FedveilError, OSError) as error:
+                self._error = error
+            # A model that has just come to serve is no change to act on.
+            if self._consultation:
+                self._seen = *seen[:-1], self._consultation.model
+        if self._consultation is None:
+            raise self._error.with_traceback(None)
+        return self._consultation
+
+    @property
+    def _source(self) -> NephropathySource:
+        source = self._source_now()
+        assert isinstance(source, NephropathySource)
+        return source
+
+    def _look(self) -> tuple[object, ...]:
+        source = self._source
+        tables = [source.path, source.records, *(each.path for each in (source.labs, source.notes) if each)]
+        # Not the files in a folder of images, which may be very many.
+        paths = [source.path, *source.files, *(file for path in tables if path for file in sorted(path.glob("*")))]
+        return [state_of(path) for path in paths], self._registry.received(), self._registry.serving(source.task)
+
+    def _rebuild(self) -> Consultation:
+        source = self._source
+        source.clean_up(self._workspace.folder)
+        model = self._choose()
+        file = read_shared_model(self._registry.shared_path(model))
+        spec = file.job.task
+        assert isinstance(spec, NephropathySpec)
+        charts = read_charts(source.path, source, spec.definitions)
+        examples = examples_of(charts.select(with_outcome(charts, spec)), spec, self._store)
+        network, how = calibrated(file)
+        if len(examples.ids) >= LEAST_TO_PERSONALISE and file.job.personalisation.steps:
+            network = personalise(file.network().to(self._workspace.device), examples, file.job.personalisation)
+            how = f"Fitted to this hospital's own {len(examples.ids):,} patients, without noise and outside epsilon."
+        for warning in charts.findings.warnings():
+            log.warning("%s", warning)
+        log.info("Model %s serves. %s", model, how)
+        return Consultation(model, Assessor(file.job, network, how), charts, source, self._store)
+
+    def _choose(self) -> str:
+        """Only the first serves by itself. A clinician's model should not change unless someone decides so."""
+        registry, task = self._registry, self._source.task
+        with registry.one_at_a_time():
+            for model in registry.candidates():
+                try:
+                    kind = read_shared_model(registry.shared_path(model)).job.task.kind
+                except FedveilError as error:
+                    log.warning("%s", error)
+                    continue
+                if kind == task:
+                    is_first = registry.serving(task) is None
+                    verdict = Verdict("the first model" if is_first else "waits for `fedveil site model use`")
+                    registry.judge(task, model, verdict, serves=is_first)
+            if (serving := registry.serving(task)) is None:
+                raise NoModel("The site has no nephropathy model yet. It gets one when a job that it joins ends.")
+            return serving

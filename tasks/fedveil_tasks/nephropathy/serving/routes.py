@@ -1,0 +1,101 @@
+"""The prediction service's routes."""
+
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from fastapi import APIRouter, FastAPI, HTTPException, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import HTMLResponse
+from pydantic import BaseModel, Field
+
+from fedveil_client.serving.app import guarded_app
+from fedveil_tasks.nephropathy.pages.templates import fill
+from fedveil_tasks.nephropathy.predicting import formats
+from fedveil_tasks.nephropathy.predicting.assessor import Assessment
+from fedveil_tasks.nephropathy.reading.charts import Charts
+from fedveil_tasks.nephropathy.serving.posted import MAX_BODY_BYTES, read_posted
+from fedveil_tasks.nephropathy.serving.predictions import Consultation
+
+Format = Annotated[formats.Form, Query(alias="format")]
+
+
+class About(BaseModel):
+    notice: str
+    model: str = Field(description="The name of the job that trained it.")
+    risk_of: str
+    progression_of: str | None
+    calibration: str
+
+
+class Status(About):
+    model_id: str
+    inputs: dict[str, str] = Field(description="Each with its title.")
+
+
+class Predictions(About):
+    warnings: list[str]
+    predictions: list[Assessment]
+
+
+_PREDICTIONS: dict[int | str, dict[str, Any]] = {
+    200: {"model": Predictions, "content": {"text/csv": {}, "text/html": {}}},
+    400: {"description": "The request cannot be read. `detail` says why."},
+}
+_TABLE = {
+    "application/json": {"schema": {"type": "array", "items": {"type": "object"}}},
+    "text/csv": {"schema": {"type": "string"}},
+}
+
+
+def create_app(current: Callable[[], Consultation | str], token: str | None) -> FastAPI:
+    """`current` gives the consultation, or why there is none."""
+    routes, page = APIRouter(), fill("search.html")
+
+    def consultation() -> Consultation:
+        if isinstance(found := current(), str):
+            raise HTTPException(503, found)
+        return found
+
+    def answer(own: Consultation, charts: Charts, warnings: list[str], form: formats.Form) -> Response:
+        content = formats.render(own.assessor, own.assess(charts), charts.findings, warnings, form)
+        return Response(content, media_type=formats.MEDIA_TYPES[form])
+
+    @routes.get("/patient", responses=_PREDICTIONS | {404: {"description": "There is no such patient."}})
+    def patient(patient_id: Annotated[str, Query(alias="id", max_length=1000)], form: Format = "json") -> Response:
+        """One of the hospital's own patients at their latest visit, with their labs, notes and images."""
+        own = consultation()
+        if (charts := own.latest_visit(patient_id)) is None:
+            raise HTTPException(404, "The site's table has no such patient, or they have opted out.")
+        return answer(own, charts, [], form)
+
+    @routes.post("/predict", responses=_PREDICTIONS, openapi_extra={"requestBody": {"content": _TABLE}})
+    async def predict(request: Request, form: Format = "json") -> Response:
+        """Rows of a patient table, as CSV or as JSON objects."""
+        own, body = consultation(), bytearray()
+        kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+        if kind not in _TABLE:
+            raise HTTPException(415, "Set Content-Type to application/json or text/csv.")
+        async for part in request.stream():
+            body += part
+            if len(body) > MAX_BODY_BYTES:
+                raise HTTPException(413, f"A request takes at most {MAX_BODY_BYTES // 2**20} MiB.")
+
+        def read_and_answer() -> Response:
+            charts = read_posted(bytes(body), kind.endswith("json"), own.source, own.assessor.spec.definitions)
+            return answer(own, charts, own.assessor.warnings_on(charts), form)
+
+        return await run_in_threadpool(read_and_answer)
+
+    @routes.get("/status")
+    def status() -> Status:
+        """Which model serves, and what it takes."""
+        own = consultation()
+        return Status(**formats.about(own.assessor), model_id=own.model, inputs=own.assessor.titles)
+
+    app = guarded_app("Fedveil nephropathy predictions", routes, token)
+
+    @app.get("/", include_in_schema=False)
+    def search_page() -> HTMLResponse:
+        return HTMLResponse(page)
+
+    return app

@@ -1,0 +1,116 @@
+"""The nephropathy task, as the server and the daemon see it."""
+
+import logging
+import math
+
+import numpy as np
+from torch import Tensor, nn
+
+from fedveil.errors import FedveilError
+from fedveil.models.file import Estimate
+from fedveil.plugin.spec import Source
+from fedveil.plugin.task import Simulation, Split, Statistics, Vector, Workspace
+from fedveil.privacy.dpsgd.batches import FETCHED_AT_ONCE
+from fedveil.privacy.dpsgd.clipping import NUMBERS_AT_ONCE
+from fedveil.privacy.plan import Plan
+from fedveil_tasks.nephropathy import estimates
+from fedveil_tasks.nephropathy.cohort import in_cohorts
+from fedveil_tasks.nephropathy.evaluation import Counts, check_loss, count_scores
+from fedveil_tasks.nephropathy.examples import examples_of, with_outcome
+from fedveil_tasks.nephropathy.images.store import ImageStore
+from fedveil_tasks.nephropathy.layout import Layout
+from fedveil_tasks.nephropathy.limits import MAX_IMAGES
+from fedveil_tasks.nephropathy.model import ROWS_AT_ONCE, FusedNetwork, bounded, losses
+from fedveil_tasks.nephropathy.reading.hospital import read_site
+from fedveil_tasks.nephropathy.records import PatientRecords
+from fedveil_tasks.nephropathy.register import Register
+from fedveil_tasks.nephropathy.source import NephropathySource
+from fedveil_tasks.nephropathy.spec import PATIENT_COUNT, NephropathySpec
+from fedveil_tasks.nephropathy.withdrawals import Withdrawals
+
+log = logging.getLogger(__name__)
+
+# A hospital's true size is private, so a job's memory is judged for one of this size.
+_NOMINAL_VISITS = 100_000
+_FROZEN_ENCODER_BYTES = 500_000_000
+
+
+class NephropathyTask:
+    summary_size = 1
+
+    def __init__(self, spec: NephropathySpec) -> None:
+        self._spec = spec
+        self.scores_size = len(Counts.weights(spec).flat())
+        self._store: ImageStore | None = None
+        """With its encoders loaded, from `warm_up` until `read`."""
+
+    def model(self) -> nn.Module:
+        return FusedNetwork(self._spec)
+
+    def memory_needed(self, plan: Plan) -> int:
+        spec, layout = self._spec, Layout.of(self._spec)
+        # The rows twice, since training takes a copy, and a few tables of the catalogue's columns in float64.
+        tables = _NOMINAL_VISITS * (8 * layout.held_width + 48 * len(spec.definitions.columns))
+        numbers_per_row = layout.width + 4 * (spec.width + spec.fusion + (spec.text.width if spec.text else 0))
+        if series := spec.series:
+            numbers_per_row += 4 * series.steps * (series.steps + 10 * series.width)
+        for images in spec.images.values():
+            maps = sum(count * math.ceil(images.size / 2**stage) ** 2 for stage, count in enumerate(images.channels, 1))
+            numbers_per_row += 4 * images.width + (0 if images.is_frozen else 12 * images.most * maps)
+        has_pixels = layout.width > layout.held_width
+        rows = FETCHED_AT_ONCE if has_pixels else max(_NOMINAL_VISITS * plan.round.sample_rate, ROWS_AT_ONCE)
+        frozen = sum(images.is_frozen for images in spec.images.values()) * _FROZEN_ENCODER_BYTES
+        return tables + frozen + math.ceil(rows) * 8 * numbers_per_row + 8 * NUMBERS_AT_ONCE
+
+    def loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        return losses(outputs, labels)
+
+    def scores(self, outputs: Tensor, labels: Tensor, is_filled: Tensor, summary: Vector) -> Vector:
+        return count_scores(self._spec, bounded(outputs), labels, is_filled.double().numpy())
+
+    def validation_loss(self, outputs: Tensor, labels: Tensor, is_filled: Tensor) -> Vector:
+        return check_loss(bounded(outputs), labels, is_filled.double().numpy())
+
+    def warm_up(self, source: Source, workspace: Workspace) -> float:
+        assert isinstance(source, NephropathySource)
+        self._store = store = ImageStore(workspace.folder, source.encoders, workspace.device)
+        return MAX_IMAGES * sum(map(store.seconds_for_one, self._spec.images.values()))
+
+    def read(self, source: Source, workspace: Workspace) -> PatientRecords:
+        if not isinstance(source, NephropathySource):
+            raise TypeError("the nephropathy task reads only nephropathy data sets")
+        source.clean_up(workspace.folder)
+        charts = read_site(source, examines=False)
+        register = Register(workspace)
+        charts = charts.select(in_cohorts(charts, self._spec, source.cohort, register))
+        charts = charts.select(with_outcome(charts, self._spec))
+        store, self._store = self._store or ImageStore(workspace.folder, source.encoders, workspace.device), None
+        examples = examples_of(charts, self._spec, store)
+        if not all(are_in_job := register.are_in_job(workspace.job_id, examples.ids)):
+            examples = examples.of_patients(np.array(are_in_job))
+        # Only the site's own log hears of this. To refuse a job for want of patients would tell the server.
+        level = logging.INFO if len(examples) else logging.WARNING
+        log.log(level, "The job reads %d visits of %d patients", len(examples), len(examples.ids))
+        for warning in charts.findings.warnings():
+            log.warning("%s", warning)
+        return PatientRecords(
+            examples, self._spec, Withdrawals(examples.ids, charts.findings.opted_out, workspace.folder)
+        )
+
+    def summary(self, statistics: Statistics) -> Vector:
+        return statistics[PATIENT_COUNT][:1]
+
+    def check_summary(self, plan: Plan, total: Vector, sites: int) -> None:
+        if total[0] <= 2 * plan.release_of(PATIENT_COUNT).sigma * math.sqrt(sites):
+            raise FedveilError(
+                "The sites have no patients with an outcome in the job's cohorts, or too few to show through the "
+                "noise. Check task.cohorts, or for a small study raise task.count_share."
+            )
+
+    def estimate(self, plan: Plan, total: Vector, sites: int) -> dict[str, Estimate]:
+        return estimates.estimate(self._spec, total, plan.evaluation.sigma * math.sqrt(sites))
+
+    def simulate(self, split: Split) -> Simulation:
+        from fedveil_tasks.nephropathy.simulation import PatientSimulation
+
+        return PatientSimulation(self._spec, split)

@@ -1,0 +1,79 @@
+"""The commands and their options."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from fedveil_cli import service
+from fedveil_cli.file_options import TripReading
+from fedveil_cli.options import (
+    DEFAULT_SITE_CONFIG,
+    AsJson,
+    Listen,
+    SiteConfig,
+    StopWithParent,
+    TokenFile,
+    command_group,
+    with_option_groups,
+)
+from fedveil_tasks.taxi.commands.forecast_options import Question, Trial
+
+app = command_group("A taxi company's export, forecasts and map. Nothing here leaves the site.")
+
+
+@app.command()
+@with_option_groups
+def grid(
+    file: Annotated[
+        Path | None, Argument(help="An export, or a folder of them. Without it, the site's own.", metavar="[FILE]")
+    ] = None,
+    as_json: AsJson = False,
+    map_file: Annotated[Path | None, Option("--map", help="Write a map of the pickups.", metavar="OUT.html")] = None,
+    timezone: Annotated[str | None, Option(help="For Unix times and offsets, such as America/Chicago.")] = None,
+    cell_metres: Annotated[int | None, Option(min=50, max=100_000, help="A cell's side. The default is 1000.")] = None,
+    job: Annotated[Path | None, Option(help="Use this job's area, period and cells.", metavar="JOB.toml")] = None,
+    config: SiteConfig = DEFAULT_SITE_CONFIG,
+    *,
+    reading: TripReading,
+) -> None:
+    """Show what an export holds: the trips used, the rows left out and why, and any gaps."""
+    from fedveil_tasks.taxi.commands.grid import show_grid
+
+    show_grid(file, config, reading.keys(), timezone, cell_metres, job, map_file, as_json=as_json)
+
+
+@app.command()
+@with_option_groups
+def forecast(
+    config: SiteConfig = DEFAULT_SITE_CONFIG, *, question: Question, trial: Trial, reading: TripReading
+) -> None:
+    """Forecast demand at a coordinate, or over the whole area."""
+    from fedveil_tasks.taxi.commands.forecast import show_forecast
+
+    show_forecast(config, question, trial, reading.keys())
+
+
+@app.command()
+def serve(
+    listen: Listen = "127.0.0.1:8700",
+    token_file: TokenFile = None,
+    config: SiteConfig = DEFAULT_SITE_CONFIG,
+    stop_with_parent: StopWithParent = False,
+) -> None:
+    """Serve forecasts and the dispatcher's map over HTTP, until stopped."""
+    from fedveil.config import check_address
+    from fedveil_client.serving.access import token_for
+    from fedveil_tasks.taxi.commands.site import taxi_site
+
+    token = token_for(check_address(listen, "--listen"), token_file)
+    settings, source = taxi_site(config)
+    with service.running(stop_with_parent):
+        import torch
+
+        from fedveil_client.serving.registry import ModelRegistry
+        from fedveil_tasks.taxi.serving.forecasts import ForecastService
+        from fedveil_tasks.taxi.serving.service import serve_forecasts
+
+        torch.set_num_threads(settings.threads)
+        serve_forecasts(ForecastService(source, ModelRegistry(settings.state)), listen, token)

@@ -1,0 +1,86 @@
+"""`fedveil taxi forecast`: with a site's serving model, or with a model and an export given by hand."""
+
+import sys
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fedveil import config
+from fedveil.errors import FedveilError
+from fedveil.models.folder import open_model
+from fedveil_cli import service
+from fedveil_cli.file_options import parse_area
+from fedveil_cli.output import format_table, tell, write_output
+from fedveil_client.serving.registry import ModelRegistry
+from fedveil_tasks.taxi.commands.forecast_options import Form, Question, Trial
+from fedveil_tasks.taxi.commands.site import taxi_site
+from fedveil_tasks.taxi.forecasting import formats, from_export
+from fedveil_tasks.taxi.forecasting.forecaster import Forecaster, Outlook
+from fedveil_tasks.taxi.maps.page import render_map
+from fedveil_tasks.taxi.maps.views import forecast_view
+from fedveil_tasks.taxi.serving.forecasts import ForecastService
+from fedveil_tasks.taxi.serving.scorecard import keep_forecasts
+from fedveil_tasks.taxi.source import TripFormat
+
+_BUSIEST = 10
+
+
+def show_forecast(site_config: Path, question: Question, trial: Trial, reading: dict[str, Any]) -> None:
+    form, start, position, now = question.chosen_form(), question.start(), question.position(), datetime.now(UTC)
+    if trial == Trial() and not reading:
+        settings, source = taxi_site(site_config, otherwise="give --model and --data")
+        service.log_progress("%(message)s")
+        desk = ForecastService(source, ModelRegistry(settings.state))
+        forecaster = desk.refresh(now)
+        outlook = forecaster.outlook(now, start, question.hours, position)
+        if position is None:
+            keep_forecasts(desk.registry, outlook, forecaster.recent)
+    else:
+        outlook = _by_hand(trial, reading, now).outlook(now, start, question.hours, position)
+
+    if form == Form.TEXT:
+        content = _as_text(outlook).encode()
+    else:
+        content = render_map(forecast_view(outlook)).encode() if form == Form.HTML else formats.render(outlook, form)
+    if question.out:
+        write_output(question.out, content)
+        tell(f"Wrote {question.out}")
+    else:
+        sys.stdout.buffer.write(content.removesuffix(b"\n") + b"\n")
+        sys.stdout.flush()
+    for warning in outlook.warnings:
+        tell(f"Warning: {warning}")
+
+
+def _by_hand(trial: Trial, reading: dict[str, Any], now: datetime) -> Forecaster:
+    if trial.model is None or trial.data is None:
+        raise FedveilError("Those options need both --model and --data. A site takes them from its settings.")
+    if (trial.site is None) != (trial.site_column is None):
+        raise FedveilError("Give both --site-column and --site, or neither.")
+    shared = open_model(trial.model)
+    spec = from_export.spec_for(shared, parse_area(trial.area), trial.timezone)
+    layout = config.check(TripFormat, reading, "An option")
+    own = from_export.read_own_trips(trial.data, layout, spec, trial.site_column, trial.site)
+    tell(f"Fitting the model to {len(own.trips):,} trips")
+    return from_export.fit(shared, spec, own, now)
+
+
+def _as_text(outlook: Outlook) -> str:
+    spec, cells = outlook.grid.spec, len(outlook.cells)
+    every = list(formats.forecasts(outlook))
+    near = ["NEAR"] if outlook.zones else []
+    rows = [("TIME", "CELL", "LAT", "LON", "EXPECTED", *(name.upper() for name in spec.level_names), *near)]
+    for number, time in enumerate(outlook.times):
+        for cell in np.argsort(-outlook.expected[:, number], kind="stable")[:_BUSIEST]:
+            row, chances = every[number * cells + cell]
+            place = (row["cell"], f"{row['lat']:.4f}", f"{row['lon']:.4f}", f"{row['expected']:.2f}")
+            rows.append(
+                (f"{time:%Y-%m-%d %H:%M}", *place, *(f"{p:.0%}" for p in chances), *(row["near"] for _ in near))
+            )
+    which = f"The {_BUSIEST} busiest of {cells:,} cells; --format csv gives all. " if cells > _BUSIEST else ""
+    heading = f"{spec.counted} in a cell, in {spec.slot_minutes} minutes, by model {outlook.model}."
+    return "\n".join(
+        [heading, *format_table(rows), f"{which}The trips run up to {outlook.data_until:%Y-%m-%d %H:%M}.\n"]
+    )

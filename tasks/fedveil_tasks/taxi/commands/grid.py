@@ -1,0 +1,120 @@
+"""`fedveil taxi grid`: what an export holds."""
+
+from collections.abc import Mapping
+from datetime import datetime, time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fedveil import config
+from fedveil.config import Section
+from fedveil.errors import FedveilError
+from fedveil.job import Job
+from fedveil_cli.output import print_table, say, tell, to_json, write_output
+from fedveil_tasks.taxi.commands.site import taxi_site
+from fedveil_tasks.taxi.grid import ALWAYS_OPEN, Grid
+from fedveil_tasks.taxi.maps.page import render_map
+from fedveil_tasks.taxi.maps.views import export_view
+from fedveil_tasks.taxi.overview import Overview
+from fedveil_tasks.taxi.reading.export import examine_trips
+from fedveil_tasks.taxi.source import Coverage, TripFormat
+from fedveil_tasks.taxi.spec import DEFAULT_CELL_METRES, TaxiSpec, Timezone
+
+_LARGE_FILE_BYTES = 50 * 2**20
+
+
+class _Zone(Section):
+    timezone: Timezone | None
+
+
+def show_grid(
+    file: Path | None,
+    site_config: Path,
+    reading: Mapping[str, Any],
+    timezone: str | None,
+    cell_metres: int | None,
+    job_file: Path | None,
+    map_file: Path | None,
+    *,
+    as_json: bool,
+) -> None:
+    if map_file and map_file.suffix.lower() not in (".html", ".htm"):
+        raise FedveilError("--map must name a file that ends in .html.")
+    timezone = config.check(_Zone, {"timezone": timezone}, "An option").timezone
+    coverage: Coverage = ALWAYS_OPEN
+    grid = _job_grid(job_file, timezone, cell_metres) if job_file else None
+    if file is None:
+        _, source = taxi_site(site_config, otherwise="name an export")
+        file, coverage, timezone = source.path, source, timezone or source.timezone
+        reading = source.model_dump(mode="json", include=set(TripFormat.model_fields)) | dict(reading)
+    layout = config.check(TripFormat, reading, "An option")
+    timezone = grid.spec.timezone if grid else timezone
+
+    if file.is_dir() or (file.exists() and file.stat().st_size > _LARGE_FILE_BYTES):
+        tell(f"Reading {file}")
+    export = examine_trips(file, layout, timezone or "UTC")
+    if not export.rows_read:
+        raise FedveilError(f"{file} has a header, but no rows.")
+    overview = Overview.of(export, coverage, cell_metres or DEFAULT_CELL_METRES, grid)
+    times = overview.trips.times
+    notes = export.notes + ["Its times are shown in UTC. For local time, pass --timezone."] * (
+        export.has_utc_times and not timezone
+    )
+    facts = {
+        "rows_read": export.rows_read,
+        "trips_used": len(times),
+        "dropped": dict(overview.dropped.most_common()),
+        "cells": len(np.unique(overview.cell_of_trip)),
+        "first_pickup": str(times.min()),
+        "last_pickup": str(times.max()),
+        "rows_are": export.kind,
+        "cell_metres": overview.plane.metres,
+        "timezone": timezone,
+        "suggested": {"area": overview.suggested_area, **dict(overview.suggested)},
+        "notes": notes,
+    }
+    if map_file:
+        write_output(map_file, render_map(export_view(overview, file.name)).encode(errors="replace"))
+    if as_json:
+        say(to_json(facts))
+    else:
+        _print_facts(facts, overview)
+    if map_file:
+        tell(f"Wrote {map_file}")
+
+
+def _job_grid(job_file: Path, timezone: str | None, cell_metres: int | None) -> Grid:
+    spec = Job.from_file(job_file, {"task": {"timezone": timezone, "cell_metres": cell_metres}}).task
+    if not isinstance(spec, TaxiSpec):
+        raise FedveilError(f"{job_file} is not a taxi job.")
+    return Grid(spec)
+
+
+def _print_facts(facts: Mapping[str, Any], overview: Overview) -> None:
+    first, last = (facts[key].replace("T", " ") for key in ("first_pickup", "last_pickup"))
+    print_table(
+        [
+            ("Rows read", f"{facts['rows_read']:,}, as {facts['rows_are']}"),
+            ("Trips used", f"{facts['trips_used']:,}"),
+            *(("Left out", f"{count:,}: {reason}") for reason, count in facts["dropped"].items()),
+            ("Cells", f"{facts['cells']:,} with a pickup, of {facts['cell_metres']:,} m"),
+            ("Pickups", f"{first} to {last}"),
+        ]
+    )
+    for note in facts["notes"]:
+        say(note)
+    area, coverage = overview.suggested_area, overview.suggested
+    say("\nA job with this area would hold nearly all the trips:")
+    say(f"  area = {{ {', '.join(f'{edge} = {degrees}' for edge, degrees in area)} }}")
+    say("\nA time without records is learnt as no demand, unless the data set's settings declare it. What they declare")
+    say("is public, so take only those lines that you know to be true:")
+    say(f"  opened = {coverage.opened}")
+    say(f"  closed = {coverage.closed}  # only if no more trips will come")
+    if coverage.gaps:
+        lines = (f"    {{ start = {_written(gap.start)}, end = {_written(gap.end)} }}," for gap in coverage.gaps)
+        say("  gaps = [", *lines, "  ]", sep="\n")
+
+
+def _written(moment: datetime) -> str:
+    return (moment.date() if moment.time() == time() else moment).isoformat()

@@ -1,0 +1,116 @@
+"""Turns a place and a time into a forecast."""
+
+import math
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from zoneinfo import ZoneInfo
+
+import numpy as np
+from torch import nn
+
+from fedveil.errors import FedveilError
+from fedveil.plugin.task import Vector
+from fedveil_tasks.taxi.forecasting.recent import Recent, wall_clock
+from fedveil_tasks.taxi.grid import Grid, Integers
+from fedveil_tasks.taxi.levels import level_means
+from fedveil_tasks.taxi.personal import forecast
+from fedveil_tasks.taxi.reading.zones import Zones
+
+MAX_HOURS = 48
+MAX_FORECASTS = 500_000
+
+
+@dataclass(frozen=True)
+class Outlook:
+    model: str
+    grid: Grid
+    zones: Zones | None
+    cells: Integers
+    slots: Integers
+    times: list[datetime]
+    """When each slot starts, with the zone's offset."""
+    probabilities: Vector
+    """By cell, slot and level."""
+    expected: Vector
+    """The count, by cell and slot."""
+    data_until: datetime
+    is_stale: bool
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Forecaster:
+    model: str
+    network: nn.Module
+    """Personalised."""
+    recent: Recent
+    zones: Zones | None
+    stale_after: timedelta
+    problem: str = ""
+    """Why the latest trips or models could not be taken up."""
+
+    def outlook(self, now: datetime, start: datetime | None, hours: int, at: tuple[float, float] | None) -> Outlook:
+        """From the slot that holds `start`, for the cell `at` a latitude and longitude, or for all with demand."""
+        recent, grid = self.recent, self.recent.grid
+        spec, history = grid.spec, recent.history
+        check_hours(hours)
+        first = self.slot_at(start or now)
+        if first < spec.slots_per_day:
+            raise FedveilError(
+                f"That time is too early: it needs a day of trips before it, and they begin on {spec.start}."
+            )
+        cells = history.cells if at is None else self._cell_at(*at)
+        slots = np.arange(first, first + math.ceil(hours * 60 / spec.slot_minutes))
+        if len(cells) * len(slots) > MAX_FORECASTS:
+            raise FedveilError(
+                f"{len(cells):,} cells by {len(slots):,} slots is past the limit of {MAX_FORECASTS:,} forecasts. "
+                "Ask for fewer hours."
+            )
+        # A time in the past is forecast from what was known then.
+        origins = np.full(len(slots), min(first, recent.known_slots))
+        probabilities = forecast(self.network, history, cells, slots, origins)
+        rates, positions = np.zeros((len(cells), len(slots))), np.flatnonzero(np.isin(history.cells, cells))
+        rates[np.isin(cells, history.cells)] = history.recent_rate(positions[:, None], slots, origins)
+
+        behind = min(wall_clock(now, spec), wall_clock(start or now, spec)) - recent.known_until
+        is_stale = bool(behind > np.timedelta64(self.stale_after))
+        data_until = self._in_zone(recent.known_until)
+        stale = (
+            f"The recent data is stale: it ends on {data_until:%Y-%m-%d at %H:%M}, "
+            f"{_describe(behind / np.timedelta64(1, 'h'))} earlier. This forecast knows of nothing since."
+        )
+        return Outlook(
+            model=self.model,
+            grid=grid,
+            zones=self.zones,
+            cells=cells,
+            slots=slots,
+            times=[self._in_zone(time) for time in grid.start_of(slots)],
+            probabilities=probabilities,
+            expected=(probabilities * level_means(spec, rates)).sum(-1),
+            data_until=data_until,
+            is_stale=is_stale,
+            warnings=[text for text in (stale if is_stale else "", *recent.doubts, self.problem) if text],
+        )
+
+    def slot_at(self, moment: datetime) -> int:
+        return self.recent.slot_at(wall_clock(moment, self.recent.grid.spec))
+
+    def _cell_at(self, lat: float, lon: float) -> Integers:
+        grid, position = self.recent.grid, (np.array([lat]), np.array([lon]))
+        if not grid.in_area(*position)[0]:
+            raise FedveilError(f"Latitude {lat:g}, longitude {lon:g} is outside the model's area, {grid.area}.")
+        return grid.cell_of(*position)
+
+    def _in_zone(self, time: np.datetime64) -> datetime:
+        return datetime.fromisoformat(str(time)).replace(tzinfo=ZoneInfo(self.recent.grid.spec.timezone))
+
+
+def check_hours(hours: int) -> int:
+    if not 1 <= hours <= MAX_HOURS:
+        raise FedveilError(f"A forecast covers 1 to {MAX_HOURS} hours.")
+    return hours
+
+
+def _describe(hours: float) -> str:
+    return f"{hours:.1f} hours" if hours < 48 else f"{hours / 24:,.0f} days"

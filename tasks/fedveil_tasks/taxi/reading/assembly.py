@@ -1,0 +1,201 @@
+"""Makes trips of loaded rows. A bad value drops its own row, under a reason, and never stops the reading."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedveil.tables.date_order import out_of_order
+from fedveil.tables.faults import Fault
+from fedveil.tables.loading import Loaded
+from fedveil.tables.repeats import Keys, find_repeats
+from fedveil_tasks.taxi.reading import traces
+from fedveil_tasks.taxi.reading.clock import Stamps
+from fedveil_tasks.taxi.reading.selection import START_ROLES, RowKind
+from fedveil_tasks.taxi.reading.times import read_stamps
+from fedveil_tasks.taxi.reading.traces import JOIN_SECONDS, NO_ROW, Fixes, Rows
+from fedveil_tasks.taxi.reading.zones import Zones
+from fedveil_tasks.taxi.source import TripFormat
+from fedveil_tasks.taxi.trips import Degrees, Mask, Times, Trips
+
+_NO_TIME = np.datetime64("NaT", "s")
+_POSITIONS_SHOWN = 5
+# Odd, with its bits well mixed.
+_KEY_FACTOR = np.uint64(0x9E3779B97F4A7C15)
+
+
+class Sieve:
+    """Counts each row under the first reason that drops it."""
+
+    def __init__(self, rows: int) -> None:
+        self.kept = np.ones(rows, bool)
+        self.dropped: Counter[str] = Counter()
+        self.notes: list[str] = []
+        """Where the rows with a fault are. They never quote one."""
+
+    def point_out(self, cause: str, rows: Mask) -> None:
+        if len(numbers := np.flatnonzero(rows) + 1):
+            shown = ", ".join(map(str, numbers[:_POSITIONS_SHOWN])) + ", ..." * (len(numbers) > _POSITIONS_SHOWN)
+            self.notes.append(f"{len(numbers):,} row(s) with {cause} (number {shown}).")
+
+    def drop(self, reason: str, rows: Mask) -> None:
+        if count := np.count_nonzero(self.kept & rows):
+            self.dropped[reason] += int(count)
+            self.kept &= ~rows
+
+
+@dataclass(frozen=True)
+class _Places:
+    lat: Degrees
+    lon: Degrees
+    problems: dict[str, Mask]
+    """Why a place is NaN. The first that holds is the reason."""
+
+
+@dataclass
+class Assembly:
+    layout: TripFormat
+    timezone: str
+    zones: Zones | None
+    has_seen_utc: bool = False
+
+    def fixes(self, loaded: Loaded) -> tuple[Fixes, Sieve]:
+        stamps, places = self._stamps(loaded, "start"), self._places(loaded, "start")
+        sieve = self._sieve(loaded, stamps)
+        vehicles, times = self._vehicles_and_times(loaded, stamps, sieve)
+        for reason, rows in places.problems.items():
+            sieve.drop(reason, rows)
+        kept = sieve.kept
+        return Fixes.of(vehicles[kept], times[kept], places.lat[kept], places.lon[kept]), sieve
+
+    def trips(
+        self, loaded: Loaded, kind: RowKind, fixes: Fixes | None, *, with_dropoffs: bool
+    ) -> tuple[Trips, Rows, Sieve]:
+        """Also gives the row of each trip's pickup. All other rows are dropped."""
+        stamps = self._stamps(loaded, "start")
+        sieve = self._sieve(loaded, stamps)
+        if "site" in loaded.columns:
+            sieve.drop("no site name", loaded.fetch("site ISNULL"))
+        places, local_times = self._places(loaded, "start"), stamps.on_wall_clock(self.timezone)
+        if len(loaded.parts) > 1:
+            keys, order = _keys_of(loaded, local_times, places), self.layout.date_order
+            repeats = find_repeats(loaded, keys, sieve.kept, order, keyed_roles=START_ROLES)
+            sieve.point_out(f"{Fault.REPEAT.cause}, which counts once", repeats)
+            sieve.drop(Fault.REPEAT.cause, repeats)
+        if kind != RowKind.TRIPS or fixes is not None:
+            vehicles, times = self._vehicles_and_times(loaded, stamps, sieve)
+            places = _joined(places, fixes, vehicles, times)
+        starts = Trips(local_times, places.lat, places.lon)
+
+        if kind == RowKind.TRIPS:
+            ends = self._ends(loaded, stamps, fixes) if with_dropoffs else None
+        else:
+            partners = _pair(loaded, kind, vehicles, times, places, sieve)
+            ends = starts.select(partners) if with_dropoffs else None
+            if ends is not None:
+                ends.times[partners == NO_ROW] = _NO_TIME
+
+        # Where drop-offs count, either end is enough.
+        has_end = np.False_ if ends is None else ~np.isnat(ends.times) & ~np.isnan(ends.lat)
+        for reason, rows in places.problems.items():
+            sieve.drop(reason, rows & ~has_end)
+        trips = Trips(starts.times, starts.lat, starts.lon, ends)
+        return trips if sieve.kept.all() else trips.select(sieve.kept), np.flatnonzero(sieve.kept), sieve
+
+    def _sieve(self, loaded: Loaded, stamps: Stamps) -> Sieve:
+        """A sieve that has dropped the rows with a fault, and those without a time."""
+        sieve = Sieve(len(stamps.values))
+        for fault, rows in loaded.faults().items():
+            sieve.point_out(fault.cause, rows)
+            if fault > 0:
+                sieve.drop(fault.cause, rows)
+        is_timeless = sieve.kept & np.isnat(stamps.values)
+        if "start_text" in loaded.columns and is_timeless.any():
+            sieve.point_out(*out_of_order(loaded, "start_text", self.layout.date_order))
+        sieve.drop("no readable time", is_timeless)
+        return sieve
+
+    def _ends(self, loaded: Loaded, starts: Stamps, fixes: Fixes | None) -> Trips | None:
+        has_times = bool({"end_text", "end_wall", "end_utc"} & loaded.columns)
+        if not (has_times or "seconds" in loaded.columns):
+            return None
+        seconds = loaded.numbers("seconds")
+        is_plausible = (seconds >= 0) & (seconds < 1e6)
+        later = starts.values + np.where(is_plausible, seconds, 0).astype("timedelta64[s]")
+        stamps = Stamps(np.where(is_plausible, later, _NO_TIME), starts.is_utc)
+        if has_times:
+            given = self._stamps(loaded, "end")
+            missing = np.isnat(given.values)
+            stamps = Stamps(
+                np.where(missing, stamps.values, given.values), np.where(missing, stamps.is_utc, given.is_utc)
+            )
+        places = self._places(loaded, "end")
+        if fixes is not None:
+            places = _joined(places, fixes, loaded.ids("vehicle"), stamps.in_utc(self.timezone))
+        return Trips(stamps.on_wall_clock(self.timezone), places.lat, places.lon)
+
+    def _stamps(self, loaded: Loaded, end: str) -> Stamps:
+        stamps = read_stamps(loaded, end, self.layout.date_order, in_utc=self.layout.times_in_utc)
+        self.has_seen_utc |= bool(stamps.is_utc.any())
+        return stamps
+
+    def _vehicles_and_times(self, loaded: Loaded, stamps: Stamps, sieve: Sieve) -> tuple[traces.Vehicles, Times]:
+        vehicles, times = loaded.ids("vehicle"), stamps.in_utc(self.timezone)
+        sieve.drop("no vehicle", vehicles == 0)
+        # Two hours of one vehicle would be shuffled into one, and make trips that never happened.
+        sieve.drop("a time that daylight saving repeats or skips", np.isnat(times))
+        return vehicles, times
+
+    def _places(self, loaded: Loaded, end: str) -> _Places:
+        lat, lon = loaded.numbers(f"{end}_lat"), loaded.numbers(f"{end}_lon")
+        is_zero = (lat == 0) & (lon == 0)
+        is_missing = is_zero | ~((np.abs(lat) <= 90) & (np.abs(lon) <= 180))
+        lat, lon = np.where(is_missing, np.nan, lat), np.where(is_missing, np.nan, lon)
+        problems = {}
+        if f"{end}_zone" in loaded.columns:
+            ids = loaded.ids(f"{end}_zone")
+            if self.zones is not None:
+                lat[is_missing], lon[is_missing] = self.zones.centroids_of(ids[is_missing])
+                is_missing = np.isnan(lat)
+            problems["a zone that is not among the zones"] = is_missing & (ids != 0)
+        return _Places(lat, lon, problems | {"position 0, 0": is_missing & is_zero, "no readable position": is_missing})
+
+
+def _keys_of(loaded: Loaded, times: Times, places: _Places) -> Keys:
+    """A hash of each row's time, place and vehicle. A vehicle may be known by its file, which no column shows."""
+    keys = loaded.ids("vehicle")
+    degrees = (each.astype(np.float32).view(np.uint32).astype(np.uint64) for each in (places.lat, places.lon))
+    for part in (times.view(np.uint64), *degrees):
+        keys = (keys ^ part) * _KEY_FACTOR
+        keys ^= keys >> np.uint64(32)
+    return keys
+
+
+def _joined(places: _Places, fixes: Fixes | None, vehicles: traces.Vehicles, times: Times) -> _Places:
+    if fixes is None:
+        return places
+    missing = np.isnan(places.lat)
+    places.lat[missing], places.lon[missing] = fixes.position_at(vehicles[missing], times[missing])
+    return _Places(places.lat, places.lon, {f"no GPS fix within {JOIN_SECONDS} s": np.isnan(places.lat)})
+
+
+def _pair(
+    loaded: Loaded, kind: RowKind, vehicles: traces.Vehicles, times: Times, places: _Places, sieve: Sieve
+) -> Rows:
+    """Keeps the pickups alone, and gives the row of each one's drop-off."""
+    flags = loaded.numbers("flag")
+    if kind == RowKind.FIXES:
+        sieve.drop("no readable occupancy", np.isnan(flags))
+        for reason, problem in places.problems.items():
+            sieve.drop(reason, problem)
+    else:
+        sieve.drop("neither a pickup nor a drop-off", np.isnan(flags))
+    rows = np.flatnonzero(sieve.kept)
+    find = traces.occupied_runs if kind == RowKind.FIXES else traces.pair_events
+    firsts, lasts = find(vehicles[rows], times[rows], flags[rows] == 1)
+
+    is_pickup, partners = np.zeros(len(flags), bool), np.full(len(flags), NO_ROW)
+    is_pickup[rows[firsts]] = True
+    partners[rows[firsts]] = np.where(lasts == NO_ROW, NO_ROW, rows[lasts])
+    sieve.drop("a fix that begins no trip" if kind == RowKind.FIXES else "a drop-off, which begins no trip", ~is_pickup)
+    return partners

@@ -1,0 +1,160 @@
+"""Zones, from a table of centroids or from GeoJSON. A trip in a zone lies at its centroid."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedveil.errors import FedveilError
+from fedveil.tables.faults import Fault, Scrutiny
+from fedveil.tables.format import TableFormat
+from fedveil.tables.headers import Wanted
+from fedveil.tables.loading import Table, connect, explaining, load
+from fedveil_tasks.taxi.source import TripFormat
+from fedveil_tasks.taxi.trips import Degrees
+
+MAX_GEOJSON_BYTES = 100 * 2**20
+_HEADERS = {
+    "id": [
+        *("location_id", "zone_id", "area_id", "area_num_1", "area_numbe", "area_number", "community_area"),
+        *("id", "code", "zone", "area", "objectid", "name"),
+    ],
+    "name": ["name", "zone_name", "zone", "community"],
+    "lat": ["lat", "latitude", "centroid_lat", "centroid_latitude", "y"],
+    "lon": ["lon", "longitude", "lng", "long", "centroid_lon", "centroid_longitude", "x"],
+}
+_NAME_THE_COLUMN = "Set `zone_column` in the site's settings, or pass --zone-column."
+# Rows that share an id are parts of one zone, if they lie this close.
+_MAX_PARTS_APART = 0.1
+_OUTLINE_TOLERANCE = 0.0005
+
+
+@dataclass(frozen=True)
+class Zones:
+    ids: NDArray[np.uint64]
+    """Rising, as id_of gives them."""
+    names: list[str]
+    lat: Degrees
+    lon: Degrees
+    outlines: list[NDArray[np.float64]] = field(default_factory=list)
+    """Rings of longitudes and latitudes, simplified for drawing."""
+
+    def centroids_of(self, ids: NDArray[np.uint64]) -> tuple[Degrees, Degrees]:
+        """NaN for an id that is no zone's."""
+        positions = np.searchsorted(self.ids, ids).clip(max=len(self.ids) - 1)
+        is_known = self.ids[positions] == ids
+        return np.where(is_known, self.lat[positions], np.nan), np.where(is_known, self.lon[positions], np.nan)
+
+    def nearest_names(self, lat: Degrees, lon: Degrees) -> list[str]:
+        """By centroid, so near a border it may be the neighbour's."""
+        # Imported here, because a job has no use for it.
+        from scipy.spatial import KDTree
+
+        narrowing = np.cos(np.radians(self.lat.mean()))
+        tree = KDTree(np.column_stack([self.lat, self.lon * narrowing]))
+        return [self.names[zone] for zone in tree.query(np.column_stack([lat, lon * narrowing]))[1]]
+
+
+def read_zones(layout: TripFormat) -> Zones | None:
+    path = layout.zones
+    if path is None:
+        return None
+    named = {"id": layout.zone_column} if layout.zone_column else {}
+    wanted = Wanted(_HEADERS, named, (("lat",), ("lon",)), figures=("lat", "lon"))
+    if path.suffix.lower() in (".geojson", ".json"):
+        return _read_geojson(path, wanted)
+
+    def select(table: Table) -> dict[str, str]:
+        if not table.has("lat", "lon"):
+            raise table.lacks("lon" if table.has("lat") else "lat", "Give a table of centroids, or GeoJSON.")
+        if not table.has("id"):
+            raise table.lacks("id", _NAME_THE_COLUMN)
+        name = table.text(table.first_of("name") or "id")
+        return {
+            "id": f"id_of({table.value('id')})",
+            "name": name,
+            "lat": table.number("lat"),
+            "lon": table.number("lon"),
+        }
+
+    with connect() as database:
+        loaded = load(database, "zones", path, wanted, TableFormat(encoding=layout.encoding), select, Scrutiny.PERSON)
+        # Zones are public, and a lost one would take all its trips with it. A footer is no zone.
+        for fault, rows in loaded.faults().items():
+            if fault > 0 and fault not in (Fault.FRAGMENT, Fault.HEADER):
+                raise FedveilError(f"Row {rows.argmax() + 1:,} of {path} has {fault.cause}.")
+        ids, lat, lon = loaded.ids("id"), loaded.numbers("lat"), loaded.numbers("lon")
+        return _merge(path, ids, loaded.fetch("coalesce(name, '')").tolist(), lat, lon, np.ones(len(ids)), [])
+
+
+def _read_geojson(path: Path, wanted: Wanted) -> Zones:
+    # Imported here, because few sites need it.
+    import shapely
+    from shapely.errors import ShapelyError
+    from shapely.geometry import shape
+
+    with explaining(path, TableFormat()):
+        if path.stat().st_size > MAX_GEOJSON_BYTES:
+            raise FedveilError(f"{path} is larger than the limit of {MAX_GEOJSON_BYTES // 2**20} MiB.")
+        content = path.read_bytes()
+    try:
+        features = [feature for feature in json.loads(content)["features"] if feature.get("geometry")]
+        shapes = np.array([shape(feature["geometry"]) for feature in features], object)
+        rows: list[dict[str, Any]] = [
+            ({"id": feature["id"]} if "id" in feature else {}) | (feature.get("properties") or {})
+            for feature in features
+        ]
+        keys = list(rows[0])
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError, ShapelyError):
+        raise FedveilError(f"{path} is not a GeoJSON FeatureCollection with a shape for each zone.") from None
+
+    positions = wanted.positions(keys)
+    if "id" not in positions:
+        found = ", ".join(repr(key[:40]) for key in keys[:40]) or "none"
+        raise FedveilError(f"No property in {path} is known to be the zone's id. It has: {found}. {_NAME_THE_COLUMN}")
+
+    def texts(role: str) -> list[str]:
+        values = (row.get(keys[positions.get(role, positions["id"])[0]]) for row in rows)
+        return ["" if value is None else str(value).encode(errors="replace").decode() for value in values]
+
+    with connect() as database:
+        found_ids = database.execute(
+            "SELECT coalesce(id_of(id), 0) FROM unnest(?) AS ids(id)", [texts("id")]
+        ).fetchall()
+    centres = shapely.bounds(shapely.centroid(shapes))
+    parts = shapely.get_parts(shapely.simplify(shapes, _OUTLINE_TOLERANCE))
+    outlines = [shapely.get_coordinates(ring) for ring in shapely.get_rings(parts)]
+    weights = np.maximum(shapely.area(shapes), 1e-12)
+    ids = np.array(found_ids, np.uint64).ravel()
+    return _merge(path, ids, texts("name"), centres[:, 1], centres[:, 0], weights, outlines)
+
+
+def _merge(
+    path: Path,
+    ids: NDArray[np.uint64],
+    names: list[str],
+    lat: Degrees,
+    lon: Degrees,
+    weights: NDArray[np.float64],
+    outlines: list[NDArray[np.float64]],
+) -> Zones:
+    rows = np.flatnonzero((ids != 0) & (np.abs(lat) <= 90) & (np.abs(lon) <= 180))
+    if not len(rows):
+        raise FedveilError(
+            f"{path} has no zone with an id and a position in degrees of latitude and longitude (WGS 84)."
+        )
+    unique, first, zone = np.unique(ids[rows], return_index=True, return_inverse=True)
+    total = np.bincount(zone, weights[rows])
+    mean_lat, mean_lon = (np.bincount(zone, (values * weights)[rows]) / total for values in (lat, lon))
+    apart = np.hypot(lat[rows] - mean_lat[zone], lon[rows] - mean_lon[zone]) > _MAX_PARTS_APART
+    if apart.any() or len(unique) < len(rows) / 2:
+        name = names[rows[apart.argmax()]][:40]
+        raise FedveilError(f"In {path}, different zones such as {name!r} share an id. {_NAME_THE_COLUMN}")
+    return Zones(unique, [_printable(names[row]) for row in rows[first]], mean_lat, mean_lon, outlines)
+
+
+def _printable(name: str) -> str:
+    return "".join(character if character.isprintable() else " " for character in name[:200])

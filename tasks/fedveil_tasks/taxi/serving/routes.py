@@ -1,0 +1,114 @@
+"""The forecast service's routes."""
+
+import re
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, FastAPI, HTTPException, Query, Response
+from fastapi.responses import HTMLResponse
+from pydantic import BaseModel, BeforeValidator, Field
+from pydantic_core import to_json
+
+from fedveil_client.serving.app import guarded_app
+from fedveil_tasks.taxi.forecasting import formats
+from fedveil_tasks.taxi.forecasting.forecaster import MAX_HOURS, Forecaster, Outlook
+from fedveil_tasks.taxi.maps.page import render_map
+from fedveil_tasks.taxi.maps.views import forecast_view
+
+
+def _restore_plus(text: Any) -> Any:
+    """In a query, the + of an offset arrives as a space unless it is escaped."""
+    return re.sub(r"(T[\d:.]+) (\d\d:?\d\d)$", r"\1+\2", text) if isinstance(text, str) else text
+
+
+Time = Annotated[
+    datetime | None,
+    BeforeValidator(_restore_plus),
+    Query(description="ISO 8601. Without an offset it is local time. The default is now."),
+]
+Hours = Annotated[int, Query(ge=1, le=MAX_HOURS, description="How many hours, from the slot that holds `time`.")]
+Format = Annotated[Literal["json", "csv", "geojson"], Query(alias="format")]
+
+
+class Probabilities(BaseModel):
+    none: float
+    low: float
+    medium: float
+    high: float
+
+
+class CellForecast(BaseModel):
+    time: datetime = Field(description="When the slot starts.")
+    cell: int
+    lat: float = Field(description="Of the cell's centre.")
+    lon: float
+    near: str | None = Field(description="The zone whose centroid is nearest, if the site has zones.")
+    level: Literal["none", "low", "medium", "high"] = Field(description="The likeliest.")
+    expected: float = Field(description="The expected count.")
+    probabilities: Probabilities
+
+
+class Status(BaseModel):
+    model: str = Field(description="The id of the job that trained it.")
+    events: str
+    cell_metres: int
+    slot_minutes: int
+    level_starts: list[int] = Field(description="The least counts of low, medium and high.")
+    data_until: datetime
+    stale: bool
+    warnings: list[str]
+
+
+class Forecasts(Status):
+    forecasts: list[CellForecast]
+
+
+_FORECASTS: dict[int | str, dict[str, Any]] = {
+    200: {"model": Forecasts, "content": {"text/csv": {}, "application/geo+json": {}}},
+    400: {"description": "The place or time cannot be forecast. `detail` says why."},
+}
+
+
+def create_app(current: Callable[[], Forecaster | str], token: str | None) -> FastAPI:
+    """`current` gives the forecaster, or why there is none."""
+    routes, page = APIRouter(), render_map(None)
+
+    def outlook(time: datetime | None, hours: int, at: tuple[float, float] | None = None) -> Outlook:
+        forecaster = current()
+        if isinstance(forecaster, str):
+            raise HTTPException(503, forecaster)
+        return forecaster.outlook(datetime.now(UTC), time, hours, at)
+
+    @routes.get("/forecast", responses=_FORECASTS)
+    def forecast(
+        lat: Annotated[float, Query(ge=-90, le=90)],
+        lon: Annotated[float, Query(ge=-180, le=180)],
+        time: Time = None,
+        hours: Hours = 1,
+        form: Format = "json",
+    ) -> Response:
+        """The cell that holds a coordinate, and its level probabilities."""
+        return Response(formats.render(outlook(time, hours, (lat, lon)), form), media_type=formats.MEDIA_TYPES[form])
+
+    @routes.get("/area", responses=_FORECASTS)
+    def area(time: Time = None, hours: Hours = 1, form: Format = "json") -> Response:
+        """Every cell in which the site has had demand lately. Any other is forecast as "none"."""
+        return Response(formats.render(outlook(time, hours), form), media_type=formats.MEDIA_TYPES[form])
+
+    @routes.get("/status")
+    def status() -> Status:
+        """Which model serves, and how fresh the trips are."""
+        return Status(**formats.about(outlook(None, 1)))
+
+    @routes.get("/map", include_in_schema=False)
+    def map_data(time: Time = None, hours: Hours = 24) -> Response:
+        return Response(to_json(forecast_view(outlook(time, hours))), media_type="application/json")
+
+    app = guarded_app("Fedveil taxi forecasts", routes, token)
+
+    @app.get("/", include_in_schema=False)
+    def map_page() -> HTMLResponse:
+        return HTMLResponse(page)
+
+    return app

@@ -1,0 +1,116 @@
+"""A taxi company's [datasets.NAME] table: how to read its export, and when it has no records."""
+
+from collections.abc import Mapping
+from datetime import date, datetime, timedelta
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, NaiveDatetime, field_validator, model_validator
+
+from fedveil.config import Label, OptionalPath, Section
+from fedveil.plugin.spec import Source, TaskSpec
+from fedveil.privacy.sensitivity import Partitions
+from fedveil.tables.format import DateOrder, TableFormat
+from fedveil_tasks.taxi.reading.columns import USUAL_HEADERS
+from fedveil_tasks.taxi.spec import TaxiSpec, Timezone
+
+# No two time zones are further apart.
+_WIDEST_OFFSET = timedelta(days=2)
+
+DEFAULT_STALE_HOURS = 3.0
+
+# A trip's budget goes by its pickup. These say when that was, or which row of a trace or of events it is.
+_PINNED_KEYS = ("times_in_utc", "header", "values", "vehicle_per_file")
+_PINNED_ROLES = ("pickup_time", "pickup_date", "time", "date", "am_pm", "vehicle", "occupied", "event")
+
+
+class TripFormat(TableFormat):
+    columns: dict[str, Label] = Field(default_factory=dict)
+    """The file's own headers by role, where they are none of the usual ones."""
+    values: dict[Literal["pickup", "dropoff", "occupied", "vacant"], Label] = Field(default_factory=dict)
+    """The file's own words for these, where they are none of the usual ones."""
+    date_order: DateOrder | None = None
+    times_in_utc: bool = False
+    zones: OptionalPath = None
+    zone_column: Label | None = None
+    traces: OptionalPath = None
+    trace_columns: dict[str, Label] = Field(default_factory=dict)
+    vehicle_per_file: bool = False
+    polyline_seconds: float = Field(default=15.0, gt=0, le=3600)
+
+    @field_validator("columns", "trace_columns")
+    @classmethod
+    def _check_roles(cls, columns: dict[str, str]) -> dict[str, str]:
+        if unknown := columns.keys() - USUAL_HEADERS.keys():
+            raise ValueError(f"{min(unknown)!r} is no role; the roles are: {', '.join(USUAL_HEADERS)}")
+        return columns
+
+
+def _read_moment(text: Any) -> Any:
+    try:
+        return datetime.fromisoformat(text) if isinstance(text, str) else text
+    except ValueError:
+        raise ValueError("write a date or a local time, such as 2019-03-01 or 2019-03-01T06:00:00") from None
+
+
+Moment = Annotated[NaiveDatetime, BeforeValidator(_read_moment)]
+
+
+class Gap(Section):
+    start: Moment
+    end: Moment
+    """The first moment that has records again."""
+
+    @model_validator(mode="after")
+    def _check_order(self) -> Self:
+        if self.start >= self.end:
+            raise ValueError("end must be after start; it is the first day that has records again")
+        return self
+
+
+class Coverage(Section):
+    """When the export holds every trip. It is public: the operator declares it, and no job infers it."""
+
+    opened: date | None = None
+    closed: date | None = None
+    """The first day without records."""
+    gaps: tuple[Gap, ...] = Field(default=(), max_length=1000)
+
+    @model_validator(mode="after")
+    def _check_dates(self) -> Self:
+        if self.opened and self.closed and self.opened >= self.closed:
+            raise ValueError("closed must be after opened")
+        return self
+
+    def spans_without_records(self) -> list[tuple[date, date]]:
+        spans: list[tuple[date, date]] = [(gap.start, gap.end) for gap in self.gaps]
+        return [(date.min, self.opened or date.min), *spans, (self.closed or date.max, date.max)]
+
+
+class TaxiSource(Source, TripFormat, Coverage):
+    calendar_keys = ("timezone",)
+    detected_keys = ("date_order",)
+
+    timezone: Timezone
+    """Where the company works. Its budget is kept by the days of this zone."""
+    stale_after_hours: float = Field(default=DEFAULT_STALE_HOURS, gt=0, le=8_760)
+
+    @classmethod
+    def pins(cls, recorded: Mapping[str, Any]) -> dict[str, Any]:
+        columns = {f"columns.{role}": recorded.get("columns", {}).get(role) for role in _PINNED_ROLES}
+        return super().pins(recorded) | {key: recorded.get(key) for key in _PINNED_KEYS} | columns
+
+    @property
+    def files(self) -> list[Path]:
+        return [*filter(None, (self.zones, self.traces))]
+
+    def partitions_of(self, spec: TaskSpec) -> Partitions:
+        # A job in another zone draws its days elsewhere. Two such jobs could otherwise both read one trip,
+        # and be charged to different days.
+        same_days = isinstance(spec, TaxiSpec) and spec.timezone == self.timezone
+        return spec.partitions() if same_days else spec.partitions().widened(_WIDEST_OFFSET)
+
+    def inspect(self) -> Self:
+        from fedveil_tasks.taxi.reading.export import inspect_trips
+
+        return self.model_copy(update={"date_order": inspect_trips(self.path, self, self.timezone).date_order})
