@@ -19,7 +19,10 @@ from support.jobs import TABLE, small_job, write_job
         ({"federation": {"min_sites": 2}}, "federation.min_sites"),
         ({"name": "a\x1b[2J"}, "name: a name is"),
         ({"version": 2}, "version"),
-        ({"task": {"kind": "bus"}}, "task: the key `kind` names no task; the tasks are: taxi"),
+        (
+            {"task": {"kind": "bus"}},
+            "task: the key `kind` names no task that is installed; the tasks are: nephropathy, taxi",
+        ),
         ({"task": {"timezone": "Chicago"}}, "task.timezone"),
         ({"task": {"area": {"south": 1, "west": 1, "north": 2}}}, "task.area.east: this key is required"),
         ({"task": {"area": TABLE["task"]["area"] | {"north": 29}}}, "task.area: south must be less"),
