@@ -10,7 +10,7 @@ from fedveil.errors import FedveilError
 
 if TYPE_CHECKING:
     from fedveil.job import Job
-    from fedveil.plugin.task import Split
+    from fedveil.simulation.protocol import Split
 
 
 def _reading(text: str, *names: str, metavar: str | None = None) -> Any:
@@ -166,7 +166,7 @@ class Division:
     gap: Annotated[Texts, _of_sites("A site has no records from START up to END.", "SITE=START..END")] = None
 
     def of(self, data: Path, reading: Reading) -> "Split":
-        from fedveil.plugin.task import Split
+        from fedveil.simulation.protocol import Split
 
         declared: dict[str, dict[str, Any]] = {}
         for key, given in (("opened", self.opened), ("closed", self.closed)):

@@ -19,7 +19,7 @@ from fedveil import config
 from fedveil.config import Address, Label, Section, SettingsPath
 from fedveil.errors import FedveilError
 from fedveil.plugin import discovery
-from fedveil.plugin.spec import Source
+from fedveil.plugin.source import Source
 from fedveil.secagg.limits import MAX_SITES, MIN_SITES
 from fedveil_client.ledger.terms import Cap
 

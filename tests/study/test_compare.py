@@ -13,7 +13,7 @@ from fedveil.job.planning import plan_for
 from fedveil.learning.rounds import first_model
 from fedveil.learning.weights import get_weights
 from fedveil.models.file import load_model
-from fedveil.plugin.task import Split
+from fedveil.simulation.protocol import Split, simulation_of
 from fedveil_cli.file_options import JobChanges
 from fedveil_cli.simulation.study.federation import federate, join
 from fedveil_tasks.taxi.commands.demo import write_city
@@ -57,7 +57,7 @@ def test_a_seeded_study_equals_the_networked_run(study):
 
     job = Job.from_file(folder / "job.toml")
     declared = {"b": {"gaps": [{"start": "2024-01-03", "end": "2024-01-05"}]}, "d": {"closed": "2024-01-10"}}
-    simulation = job.task.build().simulate(Split(folder / "city.parquet", "company", None, {}, declared))
+    simulation = simulation_of(job.task, Split(folder / "city.parquet", "company", None, {}, declared))
     sites = {
         site: join(job, plan_for(job), simulation.records(site), torch.device("cpu"), f"7/{number}")
         for number, site in enumerate(simulation.sites)

@@ -9,7 +9,8 @@ from torch import nn
 
 from fedveil.models.file import Estimate
 from fedveil.plugin import cohorts
-from fedveil.plugin.spec import Source, TaskSpec
+from fedveil.plugin.source import Source
+from fedveil.plugin.spec import TaskSpec
 from fedveil.privacy.dpsgd.table import Table
 from fedveil.privacy.gaussian import upper_bound
 from fedveil.privacy.sensitivity import Sensitivities, Statistic

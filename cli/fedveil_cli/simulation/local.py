@@ -10,8 +10,8 @@ from fedveil.job.planning import plan_for
 from fedveil.learning.weights import count_weights
 from fedveil.models.file import read_model
 from fedveil.models.folder import MODEL_FILE
-from fedveil.plugin.task import Split
 from fedveil.privacy.display import show_guarantee
+from fedveil.simulation.protocol import Split, simulation_of
 from fedveil.storage import write_atomically
 from fedveil.wire.control_pb2 import JobStatus
 from fedveil_cli import service
@@ -32,7 +32,7 @@ def run_local(job: Job, split: Split, out: Path, *, generated: bool = False) -> 
     plan = plan_for(job)
     if not generated:
         say(f"Reading {split.data}")
-    simulation = job.task.build().simulate(split)
+    simulation = simulation_of(job.task, split)
     say(*simulation.notes, sep="\n")
     sites = simulation.sites
     if job.federation.min_sites > len(sites):
@@ -79,13 +79,13 @@ def run_local(job: Job, split: Split, out: Path, *, generated: bool = False) -> 
             "scored": simulation.describe(),
         }
         write_atomically(run / "result.json", f"{to_json(result)}\n".encode())
-        picture = out / simulation.draw(file, plan, statistics, title, run).name
+        picture = simulation.draw(file, plan, statistics, title, run)
 
     if status.detail:
         say(status.detail)
     _print_scores(title, result, baseline)
-    shown = f"{simulation.wording.picture + ':':9}{picture}"
-    say(f"\nModel:   {out / MODEL_FILE}\n{shown}\nResults: {out / 'result.json'}")
+    shown = f"{simulation.wording.picture + ':':9}{out / picture.name}\n" if picture else ""
+    say(f"\nModel:   {out / MODEL_FILE}\n{shown}Results: {out / 'result.json'}")
 
 
 def _account_of(site: str, folder: Path, job_id: str) -> JobHistory:

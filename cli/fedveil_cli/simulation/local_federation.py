@@ -10,7 +10,7 @@ from pathlib import Path
 
 from fedveil.errors import FedveilError
 from fedveil.job import Job
-from fedveil.plugin.task import Simulation
+from fedveil.simulation.protocol import Simulation
 from fedveil.wire.control_pb2 import JobStatus
 from fedveil_cli.control_client import ControlClient, ServerNotRunning
 from fedveil_cli.enrolment.coordinating import SERVER_FOLDER

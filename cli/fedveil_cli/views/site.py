@@ -118,7 +118,7 @@ def print_fit(statement: Statement, settings: SiteSettings, job: Job) -> None:
     if dataset is None:
         raise FedveilError(f"This site has no data set for the task {job.task.kind}.")
     cap = settings.cap_of(dataset)
-    terms = Terms.of(job.to_json(), job, plan_for(job), settings.datasets[dataset].partitions_of(job.task), cap)
+    terms = Terms.of(job.to_json(), job, plan_for(job), job.task.partitions_at(settings.datasets[dataset]), cap)
     most = _print_effect(statement, cap, "unsubmitted", terms)
     say("It fits the cap." if most <= cap.epsilon else "It does not fit the cap.")
     if statement.settings_have_changed:

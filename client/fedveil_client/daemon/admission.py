@@ -59,7 +59,7 @@ def check_offer(job_id: str, job_json: str, settings: SiteSettings) -> Offer:
         raise Refused(site_pb2.JOB_INVALID, str(error)) from None
 
     dataset = policy.dataset_for(settings, job)
-    policy.check_job(settings.policy, task, plan, settings.datasets[dataset].partitions_of(job.task), datetime.now(UTC))
+    policy.check_job(settings.policy, task, plan, job.task.partitions_at(settings.datasets[dataset]), datetime.now(UTC))
     return Offer(job, task, plan, dataset)
 
 
@@ -67,7 +67,7 @@ def admit(join: Join, settings: SiteSettings, ledger: Ledger) -> Offer:
     """Holds a job to the policy, the cap and the operator, and reserves its budget. It reads no record."""
     offer = job, _, plan, dataset = check_offer(join.job_id, join.job_json, settings)
     source, cap = settings.datasets[dataset], settings.cap_of(dataset)
-    terms = Terms.of(join.job_json, job, plan, source.partitions_of(job.task), cap)
+    terms = Terms.of(join.job_json, job, plan, job.task.partitions_at(source), cap)
     standing = partial(
         standing_approval,
         policy=settings.policy,

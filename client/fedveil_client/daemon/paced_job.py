@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from fedveil.errors import FedveilError
 from fedveil.job import Job
 from fedveil.learning.weights import count_unbuilt
-from fedveil.plugin.spec import Source
+from fedveil.plugin.source import Source
 from fedveil.plugin.task import Task, Workspace
 from fedveil.privacy.plan import Plan
 from fedveil.privacy.randomness import Randomness

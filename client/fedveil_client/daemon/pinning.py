@@ -3,7 +3,7 @@
 from typing import Any
 
 from fedveil.errors import FedveilError
-from fedveil.plugin.spec import Source
+from fedveil.plugin.source import Source
 from fedveil_client.ledger.history import History
 from fedveil_client.settings import SiteSettings
 

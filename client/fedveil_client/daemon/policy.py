@@ -38,7 +38,7 @@ def dataset_for(settings: SiteSettings, job: Job) -> str:
     if (name := settings.dataset_of(kind)) is None:
         raise Refused(site_pb2.TASK_NOT_ALLOWED, f"no data set is offered for the task {kind}")
     try:
-        settings.datasets[name].check_catalogue(job.task)
+        job.task.check_source(settings.datasets[name])
     except FedveilError as error:
         raise Refused(site_pb2.CATALOGUE_DIFFERS, str(error)) from None
     return name

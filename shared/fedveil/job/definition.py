@@ -157,7 +157,8 @@ class Job(Section):
                 table[section] = {key: value for key, value in (table[section] | given).items() if value is not UNSET}
                 origin = f"{path}, with the options given,"
         if isinstance(task := table.get("task"), dict) and (kind := str(task.get("kind"))) in discovery.installed():
-            table["task"] = discovery.task_named(kind).with_files(task, path.parent)
+            pinned = {"version": discovery.version_of(kind)} | task
+            table["task"] = discovery.task_named(kind).with_files(pinned, path.parent)
         job = config.check(Job, table, origin)
         if len(job.to_json()) > config.MAX_DOCUMENT_BYTES:
             raise FedveilError(f"{path}, with the files that it names, is larger than the limit of 64 KiB.")

@@ -14,19 +14,11 @@ from torch import Tensor, nn
 from fedveil.errors import FedveilError
 from fedveil.job import Job
 from fedveil.learning.networks import widened
+from fedveil.plugin.estimate import Estimate as Estimate
 from fedveil.storage import LaterFormat, write_atomically
 
 FORMAT_VERSION = "1"
 _PERSONALISED = "Fitted to one site's exact records, without noise. It is outside epsilon, and must not leave the site."
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """A figure from noised counts, with a 95% interval. Each task says what besides the noise that covers."""
-
-    value: float
-    low: float
-    high: float
 
 
 Released = Mapping[str, Estimate]

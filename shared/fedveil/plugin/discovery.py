@@ -35,6 +35,12 @@ def task_named(name: str) -> type[TaskSpec]:
     return task
 
 
+def version_of(name: str) -> str:
+    """Of the task as it is installed here."""
+    declared, package = task_named(name).task_version, installed()[name][0].dist
+    return declared or (package.version if package else "1")
+
+
 def task_in(table: Any, key: str) -> type[TaskSpec]:
     """The task that an unchecked table names under `key`. It raises ValueError, as a validator must."""
     name = table.get(key) if isinstance(table, dict) else None

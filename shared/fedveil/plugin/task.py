@@ -1,18 +1,17 @@
 """What the server, the daemon, `fedveil local` and `fedveil compare` need from a task."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Literal, Protocol
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from fedveil.job import Job
-from fedveil.models.file import Estimate, ModelFile
-from fedveil.plugin.spec import Source
+from fedveil.plugin.estimate import Estimate
+from fedveil.plugin.source import Source
 from fedveil.privacy.dpsgd.table import Table
 from fedveil.privacy.plan import Plan
 
@@ -57,82 +56,6 @@ class Records(Protocol):
         """
 
 
-@dataclass(frozen=True)
-class Split:
-    """How one file is divided between sites."""
-
-    data: Path
-    site_column: str | None
-    sites: int | None
-    source_keys: Mapping[str, Any]
-    """Keys of the task's Source that say how to read the file."""
-    site_keys: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    """Further keys that single sites declare, by the site's name."""
-
-
-@dataclass(frozen=True)
-class Scores:
-    """Exact metrics by name. One that the scored units leave undefined is absent."""
-
-    overall: dict[str, float]
-    by_site: dict[str, dict[str, float]]
-
-
-@dataclass(frozen=True)
-class Wording:
-    """What a task's results are called."""
-
-    baselines: Mapping[str, str]
-    """Each with its meaning. The first learns from the training part, as the shared model does."""
-    headline: str
-    """The metric that stands beside the log loss. Higher is better."""
-    metrics: str
-    """How to read them."""
-    picture: str
-    """What `draw` makes."""
-
-
-class Simulation(Protocol):
-    """A whole data set on one machine. What it computes is exact, and so outside epsilon."""
-
-    @property
-    def sites(self) -> list[str]: ...
-
-    @property
-    def notes(self) -> list[str]:
-        """What the user should know about how the file was read."""
-
-    @property
-    def wording(self) -> Wording: ...
-
-    def resplit(self, step: int) -> "Simulation":
-        """For the spec's `resplit`, without reading the file again."""
-
-    def write_site(self, site: str, folder: Path) -> dict[str, Any]:
-        """Writes one site's records, and no others, and returns the keys of a Source that reads them."""
-
-    def records(self, site: str) -> Records:
-        """What the site's daemon would read from the files of `write_site`."""
-
-    def describe(self) -> dict[str, Any]:
-        """What is scored: at least `part`, `explanation`, and `units` by site."""
-
-    def score_shared(self, models: Mapping[str, nn.Module], plan: Plan, statistics: Mapping[str, Statistics]) -> Scores:
-        """Each site uses its model as it is."""
-
-    def score_personalised(self, models: Mapping[str, nn.Module], job: Job) -> Scores:
-        """Each site first fits its model to its own records from before the scored ones."""
-
-    def score_baselines(self) -> dict[str, Scores]: ...
-
-    def score_as_released(self, model: nn.Module, plan: Plan, statistics: Mapping[str, Statistics]) -> dict[str, Any]:
-        """Keys for result.json that hold the exact value of what the server estimates."""
-
-    def draw(
-        self, file: ModelFile, plan: Plan, statistics: Mapping[str, Statistics], title: str, folder: Path
-    ) -> Path: ...
-
-
 class Task(Protocol):
     @property
     def summary_size(self) -> int: ...
@@ -172,5 +95,3 @@ class Task(Protocol):
 
     def estimate(self, plan: Plan, total: Vector, sites: int) -> dict[str, Estimate]:
         """Metrics from the sum of the sites' noised scores."""
-
-    def simulate(self, split: Split) -> Simulation: ...

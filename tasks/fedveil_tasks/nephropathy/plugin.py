@@ -1,8 +1,39 @@
-"""The class that the nephropathy task's entry point names."""
+"""The class that the nephropathy task's entry point names. It imports each part only when that is needed."""
 
+from typing import TYPE_CHECKING
+
+from fedveil.errors import FedveilError
+from fedveil.plugin.source import Source
+from fedveil.plugin.spec import Description, TaskSpec
+from fedveil_tasks.nephropathy.catalogue import hash_of, read_catalogue
 from fedveil_tasks.nephropathy.source import NephropathySource
 from fedveil_tasks.nephropathy.spec import NephropathySpec
+
+if TYPE_CHECKING:
+    from fedveil.plugin.task import Task
 
 
 class Nephropathy(NephropathySpec):
     source = NephropathySource
+    simulation = "fedveil_tasks.nephropathy.simulation:PatientSimulation"
+    task_version = "1"
+
+    def check_source(self, source: Source) -> None:
+        assert isinstance(source, NephropathySource)
+        if self.catalogue_sha256 != (own := hash_of(read_catalogue(source.catalogue))):
+            raise FedveilError(f"the job does not pin the catalogue {source.catalogue}, whose hash is {own}")
+
+    def check_transfer_from(self, other: TaskSpec) -> None:
+        from fedveil_tasks.nephropathy.transfer import check_same_meaning
+
+        check_same_meaning(self, other)
+
+    def describe(self) -> Description:
+        from fedveil_tasks.nephropathy.description import describe
+
+        return describe(self)
+
+    def build(self) -> "Task":
+        from fedveil_tasks.nephropathy.task import NephropathyTask
+
+        return NephropathyTask(self)

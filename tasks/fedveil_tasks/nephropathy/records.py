@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from fedveil.plugin import task as protocol
-from fedveil.plugin.spec import Source
+from fedveil.plugin.source import Source
 from fedveil.plugin.task import AddNoise, Statistics
 from fedveil.privacy.dpsgd.table import Table
 from fedveil.privacy.gaussian import upper_bound

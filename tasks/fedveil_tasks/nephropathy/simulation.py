@@ -14,9 +14,10 @@ from fedveil.errors import FedveilError
 from fedveil.job import Job
 from fedveil.learning.device import choose_device
 from fedveil.models.file import ModelFile
-from fedveil.plugin.task import Scores, Split, Statistics, Wording
+from fedveil.plugin.task import Statistics
 from fedveil.privacy.plan import Plan
 from fedveil.simulation.division import divide
+from fedveil.simulation.protocol import Scores, Split, Wording
 from fedveil_tasks.nephropathy.cohort import in_cohorts
 from fedveil_tasks.nephropathy.examples import examples_of, with_outcome
 from fedveil_tasks.nephropathy.images.store import ImageStore
@@ -41,6 +42,8 @@ _EXPLANATION = (
 
 
 class PatientSimulation:
+    personalises = True
+
     def __init__(self, spec: NephropathySpec, split: Split) -> None:
         if split.site_keys:
             raise FedveilError("--opened, --closed and --gap are for trips. Patients are chosen by task.cohorts.")

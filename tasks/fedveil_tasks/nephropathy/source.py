@@ -8,15 +8,13 @@ from typing import Any, Self
 from pydantic import Field, ValidationInfo, field_validator
 
 from fedveil.config import Label, OptionalPath, SettingsPath
-from fedveil.errors import FedveilError
 from fedveil.plugin.cohorts import CohortName
-from fedveil.plugin.spec import Source, TaskSpec
+from fedveil.plugin.source import Source
 from fedveil.tables.format import DateOrder, TableFormat
 from fedveil.tables.headers import simplify
 from fedveil_tasks.nephropathy import catalogue as catalogues
 from fedveil_tasks.nephropathy import register
 from fedveil_tasks.nephropathy.catalogue import Catalogue
-from fedveil_tasks.nephropathy.spec import NephropathySpec
 
 _PINNED_ROLES = ("id", "first_seen")
 
@@ -97,11 +95,6 @@ class NephropathySource(ClinicalFormat, Source):
                     header for header in usual if simplify(header) not in taken
                 ]
         return pins
-
-    def check_catalogue(self, spec: TaskSpec) -> None:
-        own = catalogues.hash_of(catalogues.read_catalogue(self.catalogue))
-        if not isinstance(spec, NephropathySpec) or spec.catalogue_sha256 != own:
-            raise FedveilError(f"the job does not pin the catalogue {self.catalogue}, whose hash is {own}")
 
     def upgrade_stored(self, workspace: Path, key_file: Path) -> None:
         register.upgrade(workspace, key_file)

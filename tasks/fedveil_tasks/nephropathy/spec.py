@@ -2,7 +2,7 @@
 
 import math
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -10,14 +10,11 @@ from fedveil.config import Section
 from fedveil.errors import FedveilError
 from fedveil.plugin import cohorts
 from fedveil.plugin.cohorts import CohortName
-from fedveil.plugin.spec import Description, TaskSpec
+from fedveil.plugin.spec import TaskSpec
 from fedveil.privacy.sensitivity import Partitions, Sensitivities, Statistic
 from fedveil_tasks.nephropathy import catalogue as catalogues
 from fedveil_tasks.nephropathy.catalogue import MODALITIES, Catalogue, Modality, Name
 from fedveil_tasks.nephropathy.images.networks import PRETRAINED
-
-if TYPE_CHECKING:
-    from fedveil.plugin.task import Task
 
 NOTICE = "Fedveil is research software and no medical device. Do not base a patient's care on it."
 PATIENT_COUNT = "patients"
@@ -205,20 +202,5 @@ class NephropathySpec(TaskSpec):
     def partitions(self) -> Partitions:
         return cohorts.partitions_of(self.cohorts)
 
-    def check_transfer_from(self, other: TaskSpec) -> None:
-        from fedveil_tasks.nephropathy.transfer import check_same_meaning
-
-        check_same_meaning(self, other)
-
-    def describe(self) -> Description:
-        from fedveil_tasks.nephropathy.description import describe
-
-        return describe(self)
-
     def resplit(self, step: int) -> Self:
         return self.model_copy(update={"split_seed": self.split_seed + step})
-
-    def build(self) -> "Task":
-        from fedveil_tasks.nephropathy.task import NephropathyTask
-
-        return NephropathyTask(self)

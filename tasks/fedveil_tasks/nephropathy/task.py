@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from fedveil.errors import FedveilError
 from fedveil.models.file import Estimate
-from fedveil.plugin.spec import Source
-from fedveil.plugin.task import Simulation, Split, Statistics, Vector, Workspace
+from fedveil.plugin.source import Source
+from fedveil.plugin.task import Statistics, Vector, Workspace
 from fedveil.privacy.dpsgd.batches import FETCHED_AT_ONCE
 from fedveil.privacy.dpsgd.clipping import NUMBERS_AT_ONCE
 from fedveil.privacy.plan import Plan
@@ -109,8 +109,3 @@ class NephropathyTask:
 
     def estimate(self, plan: Plan, total: Vector, sites: int) -> dict[str, Estimate]:
         return estimates.estimate(self._spec, total, plan.evaluation.sigma * math.sqrt(sites))
-
-    def simulate(self, split: Split) -> Simulation:
-        from fedveil_tasks.nephropathy.simulation import PatientSimulation
-
-        return PatientSimulation(self._spec, split)

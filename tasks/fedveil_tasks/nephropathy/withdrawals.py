@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fedveil.plugin.spec import Source
+from fedveil.plugin.source import Source
 from fedveil_tasks.nephropathy.images.cache import forget_patients
 from fedveil_tasks.nephropathy.reading.charts import Integers
 from fedveil_tasks.nephropathy.reading.opt_out import OptOuts, key_of, read_opt_outs

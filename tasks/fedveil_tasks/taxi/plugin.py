@@ -1,8 +1,45 @@
-"""The class that the taxi task's entry point names."""
+"""The class that the taxi task's entry point names. It imports each part only when that is needed."""
 
+from datetime import timedelta
+from typing import TYPE_CHECKING
+
+from fedveil.plugin.source import Source
+from fedveil.plugin.spec import Description
+from fedveil.privacy.sensitivity import Partitions, Sensitivities
+from fedveil_tasks.taxi.sensitivity import partitions_of, sensitivities_of
 from fedveil_tasks.taxi.source import TaxiSource
 from fedveil_tasks.taxi.spec import TaxiSpec
+
+if TYPE_CHECKING:
+    from fedveil.plugin.task import Task
+
+# No two time zones are further apart.
+_WIDEST_OFFSET = timedelta(days=2)
 
 
 class Taxi(TaxiSpec):
     source = TaxiSource
+    simulation = "fedveil_tasks.taxi.simulation:TaxiSimulation"
+    task_version = "1"
+
+    def sensitivities(self) -> Sensitivities:
+        return sensitivities_of(self)
+
+    def partitions(self) -> Partitions:
+        return partitions_of(self)
+
+    def partitions_at(self, source: Source) -> Partitions:
+        # A job in another zone draws its days elsewhere. Two such jobs could otherwise both read one trip,
+        # and be charged to different days.
+        same_days = isinstance(source, TaxiSource) and source.timezone == self.timezone
+        return self.partitions() if same_days else self.partitions().widened(_WIDEST_OFFSET)
+
+    def describe(self) -> Description:
+        from fedveil_tasks.taxi.description import describe
+
+        return describe(self)
+
+    def build(self) -> "Task":
+        from fedveil_tasks.taxi.task import TaxiTask
+
+        return TaxiTask(self)

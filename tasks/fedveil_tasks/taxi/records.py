@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import torch
 
-from fedveil.plugin.spec import Source
+from fedveil.plugin.source import Source
 from fedveil.plugin.task import AddNoise, Part, Statistics
 from fedveil.privacy.dpsgd.table import Table
 from fedveil.privacy.plan import Plan

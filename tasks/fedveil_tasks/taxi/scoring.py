@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping
 import numpy as np
 from torch import nn
 
-from fedveil.plugin.task import Scores, Vector
+from fedveil.plugin.task import Vector
+from fedveil.simulation.protocol import Scores
 from fedveil_tasks.taxi.features import build_table
 from fedveil_tasks.taxi.grid import Demand, Grid, Integers
 from fedveil_tasks.taxi.levels import level_prior, stray_chances

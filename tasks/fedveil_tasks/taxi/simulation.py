@@ -13,9 +13,10 @@ from fedveil import config
 from fedveil.errors import FedveilError
 from fedveil.job import Job
 from fedveil.models.file import ModelFile
-from fedveil.plugin.task import Scores, Split, Statistics, Vector, Wording
+from fedveil.plugin.task import Statistics, Vector
 from fedveil.privacy.plan import Plan
 from fedveil.simulation.division import divide, keys_by_site
+from fedveil.simulation.protocol import Scores, Split, Wording
 from fedveil_tasks.taxi.demand_map import draw_demand_map
 from fedveil_tasks.taxi.grid import Grid, Integers
 from fedveil_tasks.taxi.history import History
@@ -27,6 +28,7 @@ from fedveil_tasks.taxi.records import TaxiRecords
 from fedveil_tasks.taxi.scoring import Scorer, shared_forecast
 from fedveil_tasks.taxi.sensitivity import LEVEL_COUNTS
 from fedveil_tasks.taxi.source import Coverage, TripFormat
+from fedveil_tasks.taxi.spec import TaxiSpec
 from fedveil_tasks.taxi.tally import Tally
 from fedveil_tasks.taxi.trips import write_trips
 
@@ -40,6 +42,7 @@ _BASELINE, _FULLER_BASELINE = "historical", "historical+recent"
 
 
 class TaxiSimulation:
+    personalises = True
     wording = Wording(
         {
             _BASELINE: "How often each level occurred there at that time of the week, in the training part.",
@@ -52,8 +55,8 @@ class TaxiSimulation:
         picture="Map",
     )
 
-    def __init__(self, grid: Grid, split: Split) -> None:
-        spec, layout = grid.spec, config.check(TripFormat, split.source_keys, "An option")
+    def __init__(self, spec: TaxiSpec, split: Split) -> None:
+        grid, layout = Grid(spec), config.check(TripFormat, split.source_keys, "An option")
         export = examine_trips(split.data, layout, spec.timezone, split.site_column, with_dropoffs=spec.counts_dropoffs)
         is_inside, outside = grid.sift(export.trips)
         inside = np.flatnonzero(is_inside)

@@ -1,21 +1,17 @@
 """A taxi company's [datasets.NAME] table: how to read its export, and when it has no records."""
 
 from collections.abc import Mapping
-from datetime import date, datetime, timedelta
+from datetime import date, datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, NaiveDatetime, field_validator, model_validator
 
 from fedveil.config import Label, OptionalPath, Section
-from fedveil.plugin.spec import Source, TaskSpec
-from fedveil.privacy.sensitivity import Partitions
+from fedveil.plugin.source import Source
 from fedveil.tables.format import DateOrder, TableFormat
 from fedveil_tasks.taxi.reading.columns import USUAL_HEADERS
-from fedveil_tasks.taxi.spec import TaxiSpec, Timezone
-
-# No two time zones are further apart.
-_WIDEST_OFFSET = timedelta(days=2)
+from fedveil_tasks.taxi.spec import Timezone
 
 DEFAULT_STALE_HOURS = 3.0
 
@@ -103,12 +99,6 @@ class TaxiSource(Source, TripFormat, Coverage):
     @property
     def files(self) -> list[Path]:
         return [*filter(None, (self.zones, self.traces))]
-
-    def partitions_of(self, spec: TaskSpec) -> Partitions:
-        # A job in another zone draws its days elsewhere. Two such jobs could otherwise both read one trip,
-        # and be charged to different days.
-        same_days = isinstance(spec, TaxiSpec) and spec.timezone == self.timezone
-        return spec.partitions() if same_days else spec.partitions().widened(_WIDEST_OFFSET)
 
     def inspect(self) -> Self:
         from fedveil_tasks.taxi.reading.export import inspect_trips

@@ -5,18 +5,14 @@ from collections.abc import Callable
 from datetime import date
 from functools import cache
 from itertools import pairwise
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 from zoneinfo import available_timezones
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from fedveil.config import Section
 from fedveil.errors import FedveilError
-from fedveil.plugin.spec import Description, TaskSpec
-from fedveil.privacy.sensitivity import Partitions, Sensitivities
-
-if TYPE_CHECKING:
-    from fedveil.plugin.task import Task
+from fedveil.plugin.spec import TaskSpec
 
 LEVELS = ("none", "low", "medium", "high")
 LEVEL_COLOURS = ("#e3e6ea", "#fdd870", "#f2833a", "#a81830")
@@ -182,23 +178,3 @@ class TaxiSpec(TaskSpec):
                 raise FedveilError(
                     f"The model was trained with task.{key} = {theirs}, and cannot be used with another."
                 )
-
-    def describe(self) -> Description:
-        from fedveil_tasks.taxi.description import describe
-
-        return describe(self)
-
-    def sensitivities(self) -> Sensitivities:
-        from fedveil_tasks.taxi.sensitivity import sensitivities_of
-
-        return sensitivities_of(self)
-
-    def partitions(self) -> Partitions:
-        from fedveil_tasks.taxi.sensitivity import partitions_of
-
-        return partitions_of(self)
-
-    def build(self) -> "Task":
-        from fedveil_tasks.taxi.task import TaxiTask
-
-        return TaxiTask(self)

@@ -7,8 +7,8 @@ from torch import Tensor, nn
 
 from fedveil.errors import FedveilError
 from fedveil.models.file import Estimate
-from fedveil.plugin.spec import Source
-from fedveil.plugin.task import Simulation, Split, Statistics, Vector, Workspace
+from fedveil.plugin.source import Source
+from fedveil.plugin.task import Statistics, Vector, Workspace
 from fedveil.privacy.plan import Plan
 from fedveil_tasks.taxi import evaluation
 from fedveil_tasks.taxi.features import feature_count
@@ -85,12 +85,6 @@ class TaxiTask:
 
     def estimate(self, plan: Plan, total: Vector, sites: int) -> dict[str, Estimate]:
         return evaluation.estimate(total, plan.evaluation.sigma * math.sqrt(sites))
-
-    def simulate(self, split: Split) -> Simulation:
-        # Imported here, because a site has no use for matplotlib.
-        from fedveil_tasks.taxi.simulation import TaxiSimulation
-
-        return TaxiSimulation(self._grid, split)
 
 
 def _forecasts(outputs: Tensor, labels: Tensor) -> tuple[Vector, Integers]:

@@ -13,7 +13,7 @@ from fedveil.learning import stopping
 from fedveil.learning.rounds import sample_sites
 from fedveil.learning.stopping import Check
 from fedveil.learning.weights import get_weights, set_weights
-from fedveil.plugin.spec import Source
+from fedveil.plugin.source import Source
 from fedveil.plugin.task import AddNoise, Part, Records, Statistics, Vector
 from fedveil.privacy.dpsgd.table import Table
 from fedveil.privacy.plan import Plan

@@ -13,7 +13,8 @@ from fedveil.job import MAX_CLIP, Job, Privacy
 from fedveil.job.planning import plan_for
 from fedveil.learning.rounds import first_model
 from fedveil.learning.stopping import best_check
-from fedveil.plugin.task import Records, Scores, Simulation, Statistics
+from fedveil.plugin.task import Records, Statistics
+from fedveil.simulation.protocol import Scores, Simulation
 from fedveil_cli.simulation.study.federation import Pooled, Trained, federate, join
 from fedveil_cli.simulation.study.names import ALONE, PRIVATE, TRANSFERRED, TRANSFERRED_PERSONALISED
 from fedveil_client.daemon.joined_job import JoinedJob

@@ -5,7 +5,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from fedveil.plugin.task import Wording
+from fedveil.simulation.protocol import Wording
 from fedveil_cli.simulation.study import plots
 from fedveil_cli.simulation.study.names import ALONE, CONTROLS, METHODS, show_epsilon, title_of
 from fedveil_cli.simulation.study.summary import show_metric

@@ -17,8 +17,8 @@ from fedveil.job.planning import plan_for
 from fedveil.learning.device import choose_device
 from fedveil.models.file import ModelFile
 from fedveil.models.folder import open_model
-from fedveil.plugin.task import Simulation, Split
 from fedveil.secagg.fixed_point import OutOfRange
+from fedveil.simulation.protocol import Simulation, Split, simulation_of
 from fedveil_cli import service
 from fedveil_cli.output import print_table, say, to_json, write_output
 from fedveil_cli.simulation.study.methods import Arm, Outcome, Work, baseline
@@ -43,7 +43,7 @@ def run_study(
     if other:
         job.task.check_transfer_from(other.job.task)
     say(f"Reading {split.data}")
-    simulation = job.task.build().simulate(split)
+    simulation = simulation_of(job.task, split)
     say(*simulation.notes, sep="\n")
     out.mkdir(parents=True, exist_ok=True)
 

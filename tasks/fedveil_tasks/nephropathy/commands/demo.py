@@ -8,7 +8,7 @@ from typing import Any
 
 from fedveil.errors import FedveilError
 from fedveil.job import Job
-from fedveil.plugin.task import Split
+from fedveil.simulation.protocol import Split
 from fedveil_cli.output import say
 from fedveil_cli.simulation.local import run_local
 from fedveil_tasks.nephropathy.commands.predict import Answer, run_predict

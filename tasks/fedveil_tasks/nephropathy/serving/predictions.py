@@ -9,7 +9,7 @@ import numpy as np
 
 from fedveil.errors import FedveilError
 from fedveil.models.file import read_shared_model
-from fedveil.plugin.spec import Source
+from fedveil.plugin.source import Source
 from fedveil.plugin.task import Workspace
 from fedveil.storage import state_of
 from fedveil_client.serving.registry import ModelRegistry, NoModel, Verdict

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fedveil.job import Job
-from fedveil.plugin.task import Split
+from fedveil.simulation.protocol import Split
 from fedveil_cli.output import say
 from fedveil_cli.simulation.local import run_local
 from fedveil_tasks.taxi.generated import generate_city

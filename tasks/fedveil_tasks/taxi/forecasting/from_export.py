@@ -33,7 +33,9 @@ def spec_for(shared: ModelFile, area: Mapping[str, float] | None, timezone: str 
     if not isinstance(trained, TaxiSpec):
         raise FedveilError(f"The model {shared.job.name!r} is for the task {trained.kind}, not for taxi.")
     given = {key: value for key, value in {"area": area, "timezone": timezone}.items() if value}
-    spec = config.check(TaxiSpec, trained.model_dump(mode="json") | given, "The model's job, with the options given,")
+    spec = config.check(
+        type(trained), trained.model_dump(mode="json") | given, "The model's job, with the options given,"
+    )
     spec.check_transfer_from(trained)
     return spec
 
