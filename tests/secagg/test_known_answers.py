@@ -14,10 +14,10 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from fedveil.identity import keys
 from fedveil.privacy.keystream import Keystream
 from fedveil.secagg import fixed_point, masks, shamir
-from fedveil.secagg.cohort import Cohort, seed_digest
+from fedveil.secagg.participants import Participants, seed_digest
 
 CONTEXT, SEED = bytes(range(32)), bytes(range(32, 64))
-COHORT = Cohort(CONTEXT, tuple(keys.new_key().public_key() for _ in range(3)), threshold=3, vector_length=4)
+PARTICIPANTS = Participants(CONTEXT, tuple(keys.new_key().public_key() for _ in range(3)), threshold=3, vector_length=4)
 MASKING_KEYS = {0: X25519PrivateKey.from_private_bytes(b"\1" * 32), 2: X25519PrivateKey.from_private_bytes(b"\2" * 32)}
 # Long enough that a mask is made in several blocks, of which the last is not full.
 LENGTH = 40_000
@@ -37,7 +37,9 @@ SHARES = {
 
 
 def pair_mask(site, peer):
-    return masks.pair_mask(COHORT, site, MASKING_KEYS[site], peer, MASKING_KEYS[peer].public_key().public_bytes_raw())
+    return masks.pair_mask(
+        PARTICIPANTS, site, MASKING_KEYS[site], peer, MASKING_KEYS[peer].public_key().public_bytes_raw()
+    )
 
 
 def expanded(mask):
@@ -67,7 +69,7 @@ def test_the_keystream_is_aes_256_from_a_counter_of_zero_in_little_endian_words(
 
 
 def test_a_sites_own_mask():
-    mask, key = masks.own_mask(COHORT, SEED), hkdf_by_hand(SEED, b"fedveil/1/own mask")
+    mask, key = masks.own_mask(PARTICIPANTS, SEED), hkdf_by_hand(SEED, b"fedveil/1/own mask")
     assert mask.key.hex() == OWN_KEY == key.hex()
     assert sha256_of(expanded(mask)) == OWN_MASK_SHA256 == sha256_of(counter_mode_by_hand(key))
 
@@ -111,5 +113,5 @@ def test_an_update_is_rounded_and_then_weighted_and_masked():
     vector = fixed_point.encode_weighted(np.array([0.1, -0.25, 64], np.float32), 1000)
     assert vector.tolist() == [0x6400190, 0xFFFFFFFFF0600000, 0xFA0000000, 0x3E800000]
     assert fixed_point.decode_weighted_mean(vector, sites=1).tolist() == [0x1999A / 2**20, -0.25, 64]
-    masks.apply([masks.own_mask(COHORT, SEED), pair_mask(0, 2)], vector)
+    masks.apply([masks.own_mask(PARTICIPANTS, SEED), pair_mask(0, 2)], vector)
     assert vector.tolist() == [0xDA740623EC9E7442, 0xF5C93A1ED574FD2B, 0xA365523FAF593C89, 0xEBD4AE2A2807F387]
