@@ -16,9 +16,9 @@ import numpy as np
 from torch import nn
 
 from fedveil import config
+from fedveil.commands import service
 from fedveil.secagg import fixed_point
 from fedveil.wire.site_pb2 import Advert
-from fedveil_cli import service
 from fedveil_client.daemon.handler import SiteHandler
 from fedveil_client.daemon.joined_job import JoinedJob
 from fedveil_client.daemon.run import run_site

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
+from fedveil.commands.output import say
 from fedveil.storage import write_atomically
 from fedveil_cli import provision
 from fedveil_cli.enrolment.coordinating import SERVER_FOLDER
 from fedveil_cli.enrolment.server_folder import METRICS_PORT
-from fedveil_cli.output import say
 from fedveil_cli.provision import NewSite
 from fedveil_tasks.nephropathy.commands import demo as nephropathy
 from fedveil_tasks.taxi.commands import demo as taxi

@@ -13,19 +13,22 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from fedveil.commands import service
+from fedveil.commands.options import StopWithParent, command_group, with_option_groups
+from fedveil.commands.service import LogFormat
 from fedveil.errors import FedveilError
-from fedveil_cli import options, service
+from fedveil_cli import options
 from fedveil_cli.commands import job as job_commands
 from fedveil_cli.commands import privacy as privacy_commands
 from fedveil_cli.commands import site as site_commands
 from fedveil_cli.enrolment import commands as enrolment_commands
 from fedveil_cli.file_options import Division, JobChanges, Reading
-from fedveil_cli.options import LogFormat, Logs, Metrics, ServerConfig, StopWithParent, TaskName
+from fedveil_cli.options import Logs, Metrics, ServerConfig, TaskName
 from fedveil_tasks.nephropathy.commands import app as nephropathy_commands
 from fedveil_tasks.taxi.commands import app as taxi_commands
 
-app = options.command_group("Train one model across organisations that cannot share their data.")
-server_app = options.command_group("The coordinator's server.")
+app = command_group("Train one model across organisations that cannot share their data.")
+server_app = command_group("The coordinator's server.")
 app.add_typer(enrolment_commands.app, name="federation")
 app.add_typer(server_app, name="server")
 app.add_typer(site_commands.app, name="site")
@@ -67,7 +70,7 @@ def demo(
 
 
 @app.command()
-@options.with_option_groups
+@with_option_groups
 def local(
     job_file: options.JobFile,
     data: Data,
@@ -85,7 +88,7 @@ def local(
 
 
 @app.command()
-@options.with_option_groups
+@with_option_groups
 def compare(
     job_file: options.JobFile,
     data: Data,

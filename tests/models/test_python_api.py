@@ -42,12 +42,16 @@ def kidneys(tmp_path_factory):
 def test_importing_the_package_is_light():
     script = "import sys, fedveil; fedveil.load_model, fedveil.FedveilError; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
-    assert not {"torch", "numpy", "pydantic", "fedveil.api"} & set(loaded)
+    assert not {"torch", "numpy", "pydantic"} & set(loaded)
 
 
 def test_every_public_name_is_there_and_no_other():
     assert [getattr(fedveil, name).__name__ for name in fedveil.__all__] == fedveil.__all__
     assert not hasattr(fedveil, "Model")
+    released = "CellForecast Driver Estimate FedveilError Forecast Guarantee JobGuarantee NephropathyModel PatientRisk"
+    imported = {}
+    exec("from fedveil import *", imported)
+    assert {*released.split(), "Risks", "TaxiModel", "load_model"} <= imported.keys() & set(dir(fedveil))
 
 
 def test_a_model_tells_its_facts_and_they_cannot_be_changed(kidneys):

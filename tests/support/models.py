@@ -24,7 +24,7 @@ def model_folder(folder, job, released=None, **facts):
 
 def command(*arguments):
     # The log's handler would outlive the runner's streams, and fail in later tests.
-    with patch("fedveil_cli.service.log_progress"):
+    with patch("fedveil.commands.service.log_progress"):
         done = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
     assert done.exit_code == 0, done.output
     return done.stdout

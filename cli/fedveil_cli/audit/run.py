@@ -5,6 +5,7 @@ from pathlib import Path
 
 import torch
 
+from fedveil.commands.output import print_table, say, to_json
 from fedveil.errors import FedveilError
 from fedveil.privacy.randomness import Randomness
 from fedveil.storage import write_atomically
@@ -15,7 +16,6 @@ from fedveil_cli.audit.inversion import invert_gradients
 from fedveil_cli.audit.membership import infer_membership
 from fedveil_cli.audit.picture import draw_findings
 from fedveil_cli.audit.side_channels import ATTACKS, audit_side_channel
-from fedveil_cli.output import print_table, say, to_json
 
 RESULT_VERSION = 1
 

@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from fedveil.commands.options import AsJson, command_group
+from fedveil.commands.output import say, to_json, write_output
 from fedveil.errors import FedveilError
 from fedveil.privacy.display import show_spent
-from fedveil_cli.options import AsJson, JobFile, ServerConfig, command_group
-from fedveil_cli.output import say, to_json, write_output
+from fedveil_cli.options import JobFile, ServerConfig
 
 if TYPE_CHECKING:
     from fedveil.wire.control_pb2 import JobStatus

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from fedveil.commands.options import DEFAULT_SITE_CONFIG, AsJson, SiteConfig, command_group
+from fedveil.commands.output import print_table, say, to_json
 from fedveil.errors import FedveilError
-from fedveil_cli.options import DEFAULT_SITE_CONFIG, AsJson, SiteConfig, command_group, site_settings
-from fedveil_cli.output import print_table, say, to_json
+from fedveil_cli.options import site_settings
 
 if TYPE_CHECKING:
     from fedveil_client.serving.registry import ModelRegistry

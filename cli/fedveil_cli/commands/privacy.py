@@ -4,9 +4,10 @@ from typing import Annotated
 
 from typer import Option
 
+from fedveil.commands.options import AsJson, command_group
+from fedveil.commands.output import say, to_json
 from fedveil.errors import FedveilError
-from fedveil_cli.options import AsJson, JobFile, Rounds, command_group
-from fedveil_cli.output import say, to_json
+from fedveil_cli.options import JobFile, Rounds
 
 app = command_group("Work out privacy costs before anything runs.")
 

@@ -6,23 +6,14 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from fedveil.commands import service
+from fedveil.commands.options import DEFAULT_SITE_CONFIG, AsJson, SiteConfig, StopWithParent, command_group
+from fedveil.commands.output import say, write_output
+from fedveil.commands.service import LogFormat
 from fedveil.errors import FedveilError
-from fedveil_cli import service
 from fedveil_cli.commands import model as model_commands
 from fedveil_cli.enrolment import commands as enrolment
-from fedveil_cli.options import (
-    DEFAULT_SITE_CONFIG,
-    AsJson,
-    LogFormat,
-    Logs,
-    Metrics,
-    SiteConfig,
-    StopWithParent,
-    command_group,
-    site_settings,
-    with_metrics,
-)
-from fedveil_cli.output import say, write_output
+from fedveil_cli.options import Logs, Metrics, site_settings, with_metrics
 
 if TYPE_CHECKING:
     from fedveil_client.reporting.statement import Statement

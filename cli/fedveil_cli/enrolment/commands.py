@@ -6,7 +6,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from fedveil_cli.options import DEFAULT_SITE_CONFIG, AsJson, SiteConfig, TaskName, command_group, with_option_groups
+from fedveil.commands.options import DEFAULT_SITE_CONFIG, AsJson, SiteConfig, command_group, with_option_groups
+from fedveil_cli.options import TaskName
 
 app = command_group("Found a federation, and admit, revoke and renew its members. Run these off the server.")
 

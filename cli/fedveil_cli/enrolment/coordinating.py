@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import grpc
 
+from fedveil.commands.output import print_table, say, to_json, write_output
 from fedveil.config import check_address
 from fedveil.errors import FedveilError
 from fedveil.identity import keys
@@ -25,7 +26,6 @@ from fedveil.wire.enrolment_pb2_grpc import EnrolmentStub
 from fedveil_cli.enrolment.authority_folder import FEDERATION_FILE, AuthorityFolder
 from fedveil_cli.enrolment.fingerprints import check_fingerprint, spoken
 from fedveil_cli.enrolment.server_folder import METRICS_PORT, SERVER_SETTINGS, check_server_address, write_server
-from fedveil_cli.output import print_table, say, to_json, write_output
 
 if TYPE_CHECKING:
     from fedveil_cli.enrolment.commands import Change

@@ -10,6 +10,7 @@ from typing import Literal
 
 import grpc
 
+from fedveil.commands.output import say, to_json
 from fedveil.errors import FedveilError
 from fedveil.identity.authority import CLOCK_SKEW
 from fedveil.identity.credentials import KEY_FILE, Credentials
@@ -18,7 +19,6 @@ from fedveil.privacy.display import show_left
 from fedveil.storage import why_unwritable
 from fedveil.wire.dialling import diagnose, dial
 from fedveil_cli.options import site_settings
-from fedveil_cli.output import say, to_json
 from fedveil_client.daemon.greeting import greet
 from fedveil_client.daemon.peers import Peers
 from fedveil_client.daemon.pinning import pinned

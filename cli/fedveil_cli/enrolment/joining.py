@@ -11,6 +11,7 @@ import tomli_w
 from cryptography import x509
 
 from fedveil import config
+from fedveil.commands.output import say
 from fedveil.errors import FedveilError
 from fedveil.identity import keys
 from fedveil.identity.credentials import (
@@ -30,7 +31,6 @@ from fedveil.plugin.discovery import task_named
 from fedveil.storage import turn_at, write_atomically
 from fedveil_cli.enrolment.fingerprints import check_fingerprint, spoken
 from fedveil_cli.options import site_settings
-from fedveil_cli.output import say
 from fedveil_client.ledger.audit_log import HEAD_FILE, LOG_FILE, AuditLog
 from fedveil_client.ledger.history import History
 from fedveil_client.settings import SiteSettings

@@ -4,6 +4,8 @@ import signal
 from pathlib import Path
 from typing import Any
 
+from fedveil.commands import service
+from fedveil.commands.output import say, to_json
 from fedveil.errors import FedveilError
 from fedveil.job import Job
 from fedveil.job.planning import plan_for
@@ -14,9 +16,7 @@ from fedveil.privacy.display import show_guarantee
 from fedveil.simulation.protocol import Split, simulation_of
 from fedveil.storage import write_atomically
 from fedveil.wire.control_pb2 import JobStatus
-from fedveil_cli import service
 from fedveil_cli.control_client import released_metrics
-from fedveil_cli.output import say, to_json
 from fedveil_cli.simulation.local_federation import run_federation
 from fedveil_cli.simulation.run_folder import replacing_last_run, site_folder
 from fedveil_cli.simulation.study.names import title_of

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from fedveil_cli.output import say
+from fedveil.commands.output import say
 from fedveil_client.ledger.audit_log import HEAD_FILE, LOG_FILE
 
 SITE_LOG = "site.log"

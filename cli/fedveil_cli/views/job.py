@@ -13,12 +13,12 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
+from fedveil.commands.output import printable, say
 from fedveil.errors import FedveilError
 from fedveil.privacy.display import show_guarantee
 from fedveil.wire import refusals
 from fedveil.wire.control_pb2 import JobStatus, Overview
 from fedveil_cli.control_client import ControlClient, ServerNotRunning
-from fedveil_cli.output import printable, say
 
 _PAUSE_SECONDS = 1.0
 _MAX_ERRORS_IN_A_ROW = 3

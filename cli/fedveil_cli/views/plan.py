@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fedveil.commands.output import print_table, say
 from fedveil.job import Job
 from fedveil.job.planning import plan_for
 from fedveil.job.recurrence import due_at, runs_sharing_days
@@ -13,7 +14,6 @@ from fedveil.privacy.accounting import ORDERS, Costs
 from fedveil.privacy.display import show_guarantee, show_spent
 from fedveil.privacy.plan import Plan
 from fedveil.privacy.sensitivity import Days
-from fedveil_cli.output import print_table, say
 
 
 def describe_plan(job: Job) -> dict[str, Any]:

@@ -5,12 +5,12 @@ from textwrap import indent
 
 import tomli_w
 
+from fedveil.commands.output import print_table, say, to_json
 from fedveil.errors import FedveilError
 from fedveil.job import Job
 from fedveil.job.planning import plan_for
 from fedveil.privacy.display import show_guarantee, show_left, show_spent
 from fedveil.secagg.limits import colluders_withstood
-from fedveil_cli.output import print_table, say, to_json
 from fedveil_client.ledger.budget import periods_after
 from fedveil_client.ledger.history import RESTORED
 from fedveil_client.ledger.terms import Cap, Terms

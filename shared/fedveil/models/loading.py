@@ -1,15 +1,28 @@
-"""From a path to the class of its model's task."""
+"""`fedveil.load_model`: from a path to the class that the model's task names. Quick to import."""
 
-from fedveil.models.folder import open_model
-from fedveil.models.predictor import PathLike, as_library_call, path_of
-from fedveil_tasks.nephropathy.predictor import NephropathyModel
-from fedveil_tasks.taxi.predictor import TaxiModel
+import os
+import pkgutil
+from typing import TYPE_CHECKING
 
-_CLASSES: dict[str, type[TaxiModel | NephropathyModel]] = {"taxi": TaxiModel, "nephropathy": NephropathyModel}
+from fedveil.errors import FedveilError
+
+if TYPE_CHECKING:
+    from fedveil.models.predictor import Model
 
 
-def load(path: PathLike) -> TaxiModel | NephropathyModel:
+def load_model(path: str | os.PathLike[str]) -> "Model":
+    """Loads a model's folder, or its file. Raises FedveilError if that is missing, damaged or of a later format."""
+    from fedveil.models.folder import open_model
+    from fedveil.models.predictor import as_library_call, path_of
+
     with as_library_call():
         file = open_model(path_of(path, "path"))
         file.check_weights()
-        return _CLASSES[file.job.task.kind](file)
+        spec = file.job.task
+        try:
+            predictor: type[Model] = pkgutil.resolve_name(spec.predictor)
+        except Exception as error:
+            raise FedveilError(
+                f"Cannot import {spec.predictor}, the task {spec.kind}'s predictor: {error!r}."
+            ) from error
+        return predictor(file)

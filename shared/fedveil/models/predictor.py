@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from types import MappingProxyType
+from typing import Any
 
 import torch
 
@@ -40,6 +41,10 @@ class Model:
     def metrics(self) -> Mapping[str, Estimate]:
         """What the job's evaluation released. Empty if there was none."""
         return MappingProxyType(self._file.released)
+
+    def predict(self, *arguments: Any, **options: Any) -> Any:
+        """Predicts from exact records, which no epsilon covers. Each task's class has arguments of its own."""
+        raise FedveilError(f"The task {self.task} has no predictor.")
 
     def __repr__(self) -> str:
         return f"<fedveil.{type(self).__name__} {self.name!r}>"

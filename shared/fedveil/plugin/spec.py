@@ -41,6 +41,8 @@ class TaskSpec(Section):
 
     source: ClassVar[type[Source]]
     """The class of a site's [datasets.NAME] table for this task."""
+    predictor: ClassVar[str] = "fedveil.models.predictor:Model"
+    """The class that `fedveil.load_model` returns, as "module:Class". A string, so that no daemon imports it."""
 
     simulation: ClassVar[str | None] = None
     """The task's Simulation, as "module:Class". It is imported only where a job runs on one file."""

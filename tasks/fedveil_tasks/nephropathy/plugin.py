@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 class Nephropathy(NephropathySpec):
     source = NephropathySource
     simulation = "fedveil_tasks.nephropathy.simulation:PatientSimulation"
+    predictor = "fedveil_tasks.nephropathy.predictor:NephropathyModel"
     task_version = "1"
 
     def check_source(self, source: Source) -> None:

@@ -20,6 +20,7 @@ _WIDEST_OFFSET = timedelta(days=2)
 class Taxi(TaxiSpec):
     source = TaxiSource
     simulation = "fedveil_tasks.taxi.simulation:TaxiSimulation"
+    predictor = "fedveil_tasks.taxi.predictor:TaxiModel"
     task_version = "1"
 
     def sensitivities(self) -> Sensitivities:

@@ -11,6 +11,8 @@ from typing import Any
 
 import torch
 
+from fedveil.commands import service
+from fedveil.commands.output import print_table, say, to_json, write_output
 from fedveil.errors import FedveilError
 from fedveil.job import Job
 from fedveil.job.planning import plan_for
@@ -19,8 +21,6 @@ from fedveil.models.file import ModelFile
 from fedveil.models.folder import open_model
 from fedveil.secagg.fixed_point import OutOfRange
 from fedveil.simulation.protocol import Simulation, Split, simulation_of
-from fedveil_cli import service
-from fedveil_cli.output import print_table, say, to_json, write_output
 from fedveil_cli.simulation.study.methods import Arm, Outcome, Work, baseline
 from fedveil_cli.simulation.study.names import CONTROLS, METHODS, PRIVATE, TRANSFERRED, show_epsilon
 from fedveil_cli.simulation.study.report import render_report

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from fedveil import config
+from fedveil.commands.output import print_table, printable, say, tell, to_json
 from fedveil.errors import FedveilError
-from fedveil_cli.options import site_source
-from fedveil_cli.output import print_table, printable, say, tell, to_json
+from fedveil_client.serving.site import site_source
 from fedveil_tasks.nephropathy import catalogue as catalogues
 from fedveil_tasks.nephropathy.catalogue import MODALITIES
 from fedveil_tasks.nephropathy.images.decoding import decode, read_file

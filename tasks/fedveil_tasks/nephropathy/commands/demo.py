@@ -6,10 +6,10 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from fedveil.commands.output import say
 from fedveil.errors import FedveilError
 from fedveil.job import Job
 from fedveil.simulation.protocol import Split
-from fedveil_cli.output import say
 from fedveil_cli.simulation.local import run_local
 from fedveil_tasks.nephropathy.commands.predict import Answer, run_predict
 from fedveil_tasks.nephropathy.simulated import HOSPITALS, PATIENT_TABLE, SITE_COLUMN, write_cohort

@@ -9,15 +9,15 @@ from typing import Any
 import torch
 
 from fedveil import config
+from fedveil.commands import service
+from fedveil.commands.output import print_table, printable, say, tell, write_output
 from fedveil.errors import FedveilError
 from fedveil.learning.device import choose_device
 from fedveil.models.file import ModelFile
 from fedveil.models.folder import open_model
 from fedveil.plugin.task import Workspace
-from fedveil_cli import service
-from fedveil_cli.options import site_source
-from fedveil_cli.output import print_table, printable, say, tell, write_output
 from fedveil_client.serving.registry import ModelRegistry
+from fedveil_client.serving.site import site_source
 from fedveil_tasks.nephropathy.images.store import ImageStore
 from fedveil_tasks.nephropathy.pages.report import render_report
 from fedveil_tasks.nephropathy.predicting import formats

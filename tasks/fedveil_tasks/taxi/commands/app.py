@@ -5,9 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from fedveil_cli import service
-from fedveil_cli.file_options import TripReading
-from fedveil_cli.options import (
+from fedveil.commands import service
+from fedveil.commands.options import (
     DEFAULT_SITE_CONFIG,
     AsJson,
     Listen,
@@ -17,6 +16,7 @@ from fedveil_cli.options import (
     command_group,
     with_option_groups,
 )
+from fedveil_cli.file_options import TripReading
 from fedveil_tasks.taxi.commands.forecast_options import Question, Trial
 
 app = command_group("A taxi company's export, forecasts and map. Nothing here leaves the site.")

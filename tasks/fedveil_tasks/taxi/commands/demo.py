@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from fedveil.commands.output import say
 from fedveil.job import Job
 from fedveil.simulation.protocol import Split
-from fedveil_cli.output import say
 from fedveil_cli.simulation.local import run_local
 from fedveil_tasks.taxi.generated import generate_city
 from fedveil_tasks.taxi.spec import TaxiSpec

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from fedveil import config
+from fedveil.commands import service
+from fedveil.commands.output import format_table, tell, write_output
 from fedveil.errors import FedveilError
 from fedveil.models.folder import open_model
-from fedveil_cli import service
 from fedveil_cli.file_options import parse_area
-from fedveil_cli.output import format_table, tell, write_output
 from fedveil_client.serving.registry import ModelRegistry
 from fedveil_tasks.taxi.commands.forecast_options import Form, Question, Trial
 from fedveil_tasks.taxi.commands.site import taxi_site

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from fedveil import config
+from fedveil.commands.output import print_table, say, tell, to_json, write_output
 from fedveil.config import Section
 from fedveil.errors import FedveilError
 from fedveil.job import Job
-from fedveil_cli.output import print_table, say, tell, to_json, write_output
 from fedveil_tasks.taxi.commands.site import taxi_site
 from fedveil_tasks.taxi.grid import ALWAYS_OPEN, Grid
 from fedveil_tasks.taxi.maps.page import render_map

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from fedveil_cli.options import site_source
+from fedveil_client.serving.site import site_source
 from fedveil_client.settings import SiteSettings
 from fedveil_tasks.taxi.source import TaxiSource
 

@@ -11,14 +11,19 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from enum import StrEnum
 
 from fedveil.errors import FedveilError
-from fedveil_cli.options import LogFormat
 
 log = logging.getLogger(__name__)
 
 # Docker kills a container ten seconds after it has asked it to stop.
 _STOP_SECONDS = 7
+
+
+class LogFormat(StrEnum):
+    TEXT = "text"
+    JSON = "json"
 
 
 class _AsJson(logging.Formatter):
@@ -36,8 +41,12 @@ class _AsJson(logging.Formatter):
 
 
 def log_progress(form: str) -> None:
+    """Logs what Fedveil and the installed tasks do, and only the warnings of other libraries."""
+    from fedveil.plugin.discovery import installed
+
     logging.basicConfig(format=form)
-    for package in ("fedveil", "fedveil_server", "fedveil_client", "fedveil_cli"):
+    tasks = {entry.module.partition(".")[0] for entries in installed().values() for entry in entries}
+    for package in ("fedveil", "fedveil_server", "fedveil_client", "fedveil_cli", *tasks):
         logging.getLogger(package).setLevel(logging.INFO)
 
 
