@@ -25,7 +25,8 @@ from fedveil_client.daemon.run import run_site
 from fedveil_client.ledger.terms import ROUND
 from fedveil_client.settings import SiteSettings
 from fedveil_server.app import run_server
-from fedveil_server.jobs.run import JobRun
+from fedveil_server.jobs.round_loop import RoundLoop
+from fedveil_server.jobs.sums import Sums
 from fedveil_server.settings import ServerSettings
 from fedveil_tasks.taxi.task import TaxiTask
 
@@ -35,8 +36,9 @@ def _pay_and_send_zeros(work: JoinedJob, model: Any) -> fixed_point.Ring:
     return fixed_point.encode_weighted(np.zeros_like(model.weights), 1000)
 
 
-def _noting_bytes(run: JobRun, train_round: Callable[[JobRun], None] = JobRun._train_round) -> None:
+def _noting_bytes(run: RoundLoop, train_round: Callable[[RoundLoop], None] = RoundLoop._train_round) -> None:
     train_round(run)
+    assert isinstance(run._sums, Sums)
     fleet = run._sums._services.fleet
     print("bytes", fleet.bytes_received, fleet.bytes_sent, flush=True)
 
@@ -47,7 +49,7 @@ def main() -> None:
     patch.object(TaxiTask, "model", lambda _: nn.Sequential(nn.Linear(parameters - 1, 1))).start()
     patch.object(JoinedJob, "_train", _pay_and_send_zeros).start()
     patch.object(JoinedJob, "seconds_for", lambda *_: 0).start()
-    patch.object(JobRun, "_train_round", _noting_bytes).start()
+    patch.object(RoundLoop, "_train_round", _noting_bytes).start()
     if keys == "late":
         patch.object(SiteHandler, "_advertise_early", lambda _: Advert()).start()
     with service.running(stop_with_parent=True):

@@ -105,18 +105,18 @@ def watch_server():
     from fedveil.secagg.aggregator import Aggregator
     from fedveil.wire.site_pb2 import TRAINING
     from fedveil_server.aggregation.secure_sum import SecureSum
-    from fedveil_server.jobs.run import JobRun
+    from fedveil_server.jobs.round_loop import RoundLoop
     from fedveil_server.store import Store
 
     now_open = {}
 
-    @around(JobRun, "_train_round")
+    @around(RoundLoop, "_train_round")
     def _(train_round, run):
         # The rig lets rounds through one by one, so that a job lasts as long as its faults on any machine.
-        while run._rounds_done >= int((FOLDER / "allowed").read_text()):
+        while run._progress.rounds_done >= int((FOLDER / "allowed").read_text()):
             time.sleep(0.02)
         # So that the five stages and the short way both meet faults.
-        if run._rounds_done % 2:
+        if run._progress.rounds_done % 2:
             run._sums._next_adverts.clear()
         train_round(run)
 

@@ -13,9 +13,13 @@ from fedveil.job.planning import plan_for
 from fedveil.learning.rounds import first_model
 from fedveil.learning.weights import get_weights
 from fedveil.models.file import load_model
+from fedveil.privacy.randomness import Randomness
 from fedveil.simulation.protocol import Split, simulation_of
+from fedveil.wire.codec import GlobalModel
 from fedveil_cli.file_options import JobChanges
-from fedveil_cli.simulation.study.federation import federate, join
+from fedveil_cli.simulation.in_memory import InMemorySums, join
+from fedveil_server.jobs.progress import Progress
+from fedveil_server.jobs.round_loop import RoundLoop
 from fedveil_tasks.taxi.commands.demo import write_city
 from support.browser import open_page
 from support.commands import ROOT, SEED_THE_DAEMONS, fedveil
@@ -59,13 +63,18 @@ def test_a_seeded_study_equals_the_networked_run(study):
     declared = {"b": {"gaps": [{"start": "2024-01-03", "end": "2024-01-05"}]}, "d": {"closed": "2024-01-10"}}
     simulation = simulation_of(job.task, Split(folder / "city.parquet", "company", None, {}, declared))
     sites = {
-        site: join(job, plan_for(job), simulation.records(site), torch.device("cpu"), f"7/{number}")
+        site: join(
+            job,
+            plan_for(job),
+            simulation.records(site),
+            torch.device("cpu"),
+            Randomness.insecure_from_seed(f"7/{number}"),
+        )
         for number, site in enumerate(simulation.sites)
     }
-    trained = federate(job, sites, first_model(job.task.build().model, 0), lambda: None)
-    np.testing.assert_array_equal(
-        get_weights(trained.model), get_weights(load_model(folder / "real/model.safetensors"))
-    )
+    progress = Progress(GlobalModel(get_weights(first_model(job.task.build().model, 0)), np.zeros(0)))
+    RoundLoop(job, job.task.build(), InMemorySums(job, sites, lambda *_: None), progress).run()
+    np.testing.assert_array_equal(progress.model.weights, get_weights(load_model(folder / "real/model.safetensors")))
 
 
 def test_every_method_has_its_own_scores_and_its_true_epsilon(study):

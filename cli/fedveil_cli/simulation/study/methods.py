@@ -1,11 +1,13 @@
 """The methods that a study compares."""
 
+import copy
 import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -13,11 +15,18 @@ from fedveil.job import MAX_CLIP, Job, Privacy
 from fedveil.job.planning import plan_for
 from fedveil.learning.rounds import first_model
 from fedveil.learning.stopping import best_check
+from fedveil.learning.weights import get_weights, set_weights
 from fedveil.plugin.task import Records, Statistics
+from fedveil.privacy.randomness import Randomness
 from fedveil.simulation.protocol import Scores, Simulation
-from fedveil_cli.simulation.study.federation import Pooled, Trained, federate, join
+from fedveil.wire.codec import GlobalModel
+from fedveil.wire.site_pb2 import TRAINING
+from fedveil_cli.simulation.in_memory import InMemorySums, join
 from fedveil_cli.simulation.study.names import ALONE, PRIVATE, TRANSFERRED, TRANSFERRED_PERSONALISED
+from fedveil_cli.simulation.study.pooled import Pooled
 from fedveil_client.daemon.joined_job import JoinedJob
+from fedveil_server.jobs.progress import Progress
+from fedveil_server.jobs.round_loop import RoundLoop
 
 
 @dataclass(frozen=True)
@@ -69,9 +78,9 @@ class Arm:
         }
 
     def _federated(self, also_personalised: bool, on_round: Callable[[], None]) -> dict[str, Outcome]:
-        trained = federate(self._job, self._join_all(), self._first, on_round)
-        models, epsilon = dict.fromkeys(self._simulation.sites, trained.model), self._plan.epsilon
-        outcomes = {"fedavg" + self._suffix: Outcome(self._score(models), epsilon, _facts(trained))}
+        model, facts = self._train(self._join_all(), on_round)
+        models, epsilon = dict.fromkeys(self._simulation.sites, model), self._plan.epsilon
+        outcomes = {"fedavg" + self._suffix: Outcome(self._score(models), epsilon, facts)}
         if also_personalised:
             scores = self._simulation.score_personalised(models, self._job)
             outcomes["personalised" + self._suffix] = Outcome(
@@ -80,10 +89,7 @@ class Arm:
         return outcomes
 
     def _local(self, also_personalised: bool, on_round: Callable[[], None]) -> dict[str, Outcome]:
-        models = {
-            site: federate(self._job, {site: self._join(site)}, self._first, on_round).model
-            for site in self._simulation.sites
-        }
+        models = {site: self._train({site: self._join(site)}, on_round)[0] for site in self._simulation.sites}
         outcomes = {"local" + self._suffix: Outcome(self._score(models), self._plan.epsilon)}
         if also_personalised:
             outcomes[ALONE] = Outcome(self._simulation.score_personalised(models, self._job), math.inf)
@@ -91,14 +97,25 @@ class Arm:
 
     def _pooled(self, on_round: Callable[[], None]) -> dict[str, Outcome]:
         records: Records = Pooled([(self._simulation.records(site), own) for site, own in self._statistics.items()])
-        everything = join(self._job, self._plan, records, self._device, f"{self._seed}/pooled")
-        trained = federate(self._job, {"pooled": everything}, self._first, on_round)
-        scores = self._score(dict.fromkeys(self._simulation.sites, trained.model))
-        return {"pooled" + self._suffix: Outcome(scores, self._plan.epsilon, _facts(trained))}
+        model, facts = self._train({"pooled": self._join_with(records, "pooled")}, on_round)
+        scores = self._score(dict.fromkeys(self._simulation.sites, model))
+        return {"pooled" + self._suffix: Outcome(scores, self._plan.epsilon, facts)}
+
+    def _train(self, sites: Mapping[str, JoinedJob], on_round: Callable[[], None]) -> tuple[nn.Module, dict[str, Any]]:
+        """Runs the round loop's training alone. A study scores exactly, so it needs no summary and no evaluation."""
+        job, progress = self._job, Progress(GlobalModel(get_weights(self._first), np.zeros(0)))
+        sums = InMemorySums(job, sites, lambda purpose, _: on_round() if purpose == TRAINING else None)
+        RoundLoop(job, job.task.build(), sums, progress).train()
+        network = copy.deepcopy(self._first)
+        set_weights(network, progress.model.weights)
+        return network, _facts(progress)
 
     def _join(self, site: str) -> JoinedJob:
-        seed = f"{self._seed}/{self._simulation.sites.index(site)}"
-        return join(self._job, self._plan, self._simulation.records(site), self._device, seed)
+        return self._join_with(self._simulation.records(site), str(self._simulation.sites.index(site)))
+
+    def _join_with(self, records: Records, key: str) -> JoinedJob:
+        """With one key, a site draws the same statistics under every method."""
+        return join(self._job, self._plan, records, self._device, Randomness.insecure_from_seed(f"{self._seed}/{key}"))
 
     def _join_all(self) -> dict[str, JoinedJob]:
         return {site: self._join(site) for site in self._simulation.sites}
@@ -117,7 +134,7 @@ def _without_privacy(job: Job) -> Job:
     return job.model_copy(update={"privacy": Privacy(noise=False), "training": training})
 
 
-def _facts(trained: Trained) -> dict[str, Any]:
-    best = best_check(trained.checks)
-    losses = {check.round: check.loss for check in trained.checks}
-    return {"rounds": trained.rounds} | ({"best_round": best.round, "validation_losses": losses} if best else {})
+def _facts(progress: Progress) -> dict[str, Any]:
+    best = best_check(progress.checks)
+    losses = {check.round: check.loss for check in progress.checks}
+    return {"rounds": progress.rounds_done} | ({"best_round": best.round, "validation_losses": losses} if best else {})

@@ -1,0 +1,151 @@
+"""The one round loop: the summary, rounds of FedAvg with early stopping, and the evaluation.
+
+The server runs it over secure sums and stores its progress. A simulation runs it in memory.
+"""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Protocol, TypeVar
+
+import numpy as np
+
+from fedveil.errors import FedveilError
+from fedveil.job import Job
+from fedveil.job.planning import plan_for
+from fedveil.learning import stopping
+from fedveil.learning.stopping import Check
+from fedveil.models.file import Released
+from fedveil.plugin.task import Task, Vector
+from fedveil.secagg import fixed_point
+from fedveil.wire.codec import GlobalModel
+from fedveil.wire.site_pb2 import EVALUATION, SUMMARY, TRAINING, VALIDATION, Purpose
+from fedveil_server.aggregation.secure_sum import Total
+from fedveil_server.jobs.progress import Progress
+
+Result = TypeVar("Result")
+
+
+class SumSource(Protocol):
+    """Where the loop gets the sum of the sites' contributions."""
+
+    def make(
+        self,
+        purpose: Purpose,
+        round_number: int,
+        model: GlobalModel,
+        read: Callable[[Total], Result],
+        *,
+        before_try: Callable[[], None] = ...,
+        before_work: Callable[[], None] = ...,
+    ) -> Result:
+        """Returns what `read` makes of the sum.
+
+        `before_try` runs before each attempt, and may give up by raising. `before_work` runs before the sites pay.
+        """
+
+
+class _RetriesSpent(Exception):
+    pass
+
+
+class _CheckLost(Exception):
+    pass
+
+
+class RoundLoop:
+    """It goes on from wherever `progress` stands, and leaves its results there."""
+
+    def __init__(self, job: Job, task: Task, sums: SumSource, progress: Progress) -> None:
+        self._job, self._task, self._sums, self._progress = job, task, sums, progress
+
+    def run(self) -> str:
+        """Runs the whole job, and returns what the coordinator should know about how it ended."""
+        progress = self._progress
+        if not progress.has_summary:
+            self._summarise()
+        note = self.train()
+        # Also when the figures are known, since a crash may have come before the model's file had them.
+        progress.accept_released(progress.released or self._evaluate())
+        return note
+
+    def train(self) -> str:
+        """Runs the rounds that are left and makes the best weights the model. Returns why it ended early, if it did."""
+        if not self._progress.released:
+            self._run_rounds()
+        note = self._why_it_stopped()
+        if best := stopping.best_check(self._progress.checks):
+            self._progress.return_to(best)
+            note += f" Its model is that of round {best.round}, the best by its validation loss."
+        return note.strip()
+
+    def _summarise(self) -> None:
+        summary, sites = self._sums.make(SUMMARY, 0, self._progress.model, _read_counts)
+        self._task.check_summary(plan_for(self._job), summary, len(sites))
+        self._progress.accept_summary(summary)
+
+    def _run_rounds(self) -> None:
+        training, progress = self._job.training, self._progress
+        while True:
+            if training.is_validated(progress.rounds_done):
+                self._validate()
+            if progress.rounds_done == training.rounds or stopping.has_run_out(progress.checks, training.patience):
+                return
+            try:
+                self._train_round()
+            except _RetriesSpent:
+                if not progress.rounds_done:
+                    raise FedveilError("No round succeeded before the reserved retries were spent.") from None
+                return
+
+    def _train_round(self) -> None:
+        progress, started = self._progress, time.monotonic()
+
+        def check_retries() -> None:
+            if progress.trainings >= self._job.training.most_rounds:
+                raise _RetriesSpent
+
+        number, model = progress.rounds_done + 1, progress.model
+        update, sites = self._sums.make(
+            TRAINING, number, model, _read_mean, before_try=check_retries, before_work=progress.count_training
+        )
+        update += model.weights
+        progress.accept_round(update.astype(np.float32), time.monotonic() - started, sites)
+
+    def _validate(self) -> None:
+        progress, number = self._progress, self._progress.rounds_done
+
+        def check_unpaid() -> None:
+            if progress.checks and progress.checks[-1].round == number:
+                raise _CheckLost
+
+        with suppress(_CheckLost):
+            total, sites = self._sums.make(
+                VALIDATION,
+                number,
+                progress.model,
+                _read_counts,
+                before_try=check_unpaid,
+                before_work=progress.begin_check,
+            )
+            progress.finish_check(Check(number, stopping.mean_loss(total), tuple(sites)))
+
+    def _evaluate(self) -> Released:
+        total, sites = self._sums.make(EVALUATION, self._progress.rounds_done, self._progress.model, _read_counts)
+        return self._task.estimate(plan_for(self._job), total, len(sites))
+
+    def _why_it_stopped(self) -> str:
+        training, done = self._job.training, self._progress.rounds_done
+        if done == training.rounds:
+            return ""
+        if stopping.has_run_out(self._progress.checks, training.patience):
+            return f"Its patience ran out after round {done}."
+        return f"The reserved retries were spent, so the job ended after round {done}."
+
+
+def _read_counts(total: Total) -> tuple[Vector, list[str]]:
+    return fixed_point.decode_counts(total.vector, len(total.sites)), total.sites
+
+
+def _read_mean(total: Total) -> tuple[Vector, list[str]]:
+    return fixed_point.decode_weighted_mean(total.vector, len(total.sites)), total.sites
