@@ -48,8 +48,8 @@ def check_job(policy: Policy, task: Task, plan: Plan, partitions: Partitions, no
     if not (plan.has_noise or policy.allow_without_noise):
         raise Refused(site_pb2.NOISE_REQUIRED, "the job adds no noise")
 
-    # Or one job could use up the budget of records that do not exist yet.
-    if partitions.end > first_day_to_come(now) and not policy.allow_future_days:
+    # Or one job could use up the budget of records that do not exist yet. An undated table has no such budget.
+    if not (partitions.is_undated or policy.allow_future_days) and partitions.end > first_day_to_come(now):
         raise Refused(site_pb2.PERIOD_NOT_OVER, f"the job would be charged to every day before {partitions.end}")
 
     parameters = count_unbuilt(task.model)

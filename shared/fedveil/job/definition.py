@@ -5,9 +5,9 @@ import math
 from collections.abc import Mapping
 from datetime import date
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator, model_validator
+from pydantic import AfterValidator, Field, SerializeAsAny, ValidationInfo, field_validator, model_validator
 
 from fedveil import config
 from fedveil.config import Label, Section
@@ -19,6 +19,24 @@ from fedveil.secagg.limits import MAX_SITES, MIN_SITES
 MAX_CLIP = 1e3
 MAX_ANCESTORS = 100
 UNSET = object()
+STATED_KEYS = ("purpose", "investigator", "ethics")
+"""The keys that hold the coordinator's own words. Nothing verifies them."""
+
+
+def _as_one_line(text: str) -> str:
+    line = " ".join(text.split())
+    if not line or not line.isprintable():
+        raise ValueError("write printable text, or leave this key out")
+    return line
+
+
+def _is_unset(value: object) -> bool:
+    return value is None
+
+
+# The bounds let all three fit on the one screen from which an operator decides.
+_Words = Annotated[str, Field(max_length=80), AfterValidator(_as_one_line)]
+_Sentences = Annotated[str, Field(max_length=240), AfterValidator(_as_one_line)]
 
 
 class Privacy(Section):
@@ -114,6 +132,12 @@ class Ancestor(Section):
 class Job(Section):
     version: Literal[1] = 1
     name: Label
+    dataset: Label | None = Field(default=None, exclude_if=_is_unset)
+    """The name of the data set at each site. Without it, a site takes its only data set of the task."""
+    purpose: _Sentences | None = Field(default=None, exclude_if=_is_unset)
+    investigator: _Words | None = Field(default=None, exclude_if=_is_unset)
+    ethics: _Words | None = Field(default=None, exclude_if=_is_unset)
+    """The reference of an ethics approval."""
     privacy: Privacy
     training: Training
     federation: Federation = Federation()
@@ -127,6 +151,11 @@ class Job(Section):
     @classmethod
     def _check_task(cls, table: Any, info: ValidationInfo) -> TaskSpec:
         return config.validate(discovery.task_in(table, "kind"), table, info.context)
+
+    @property
+    def stated(self) -> dict[str, str]:
+        """Those of the STATED_KEYS that the job has."""
+        return {key: text for key in STATED_KEYS if (text := getattr(self, key))}
 
     def to_json(self) -> str:
         return self.model_dump_json()

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from pydantic import Field
 
-from fedveil.config import Section, SettingsPath
+from fedveil.config import Label, Section, SettingsPath
 
 
 class Source(Section):
@@ -17,12 +17,14 @@ class Source(Section):
     detected_keys: ClassVar[tuple[str, ...]] = ()
     """The settings that `inspect` works out where they are not stated. A charge fixes the value that it found."""
     live_keys: ClassVar[tuple[str, ...]] = ()
-    """The settings that apply as soon as the file is saved. The others apply at the next start."""
+    """The settings that are read from the file for every release. While it cannot be read, nothing is released."""
 
     task: str
     path: SettingsPath
     epsilon_cap: float = Field(ge=0.1, le=1000)
     delta: float = Field(ge=1e-12, le=1e-3)
+    budget: Label | None = Field(default=None, exclude_if=lambda name: name is None)
+    """The budget that it shares with other data sets about the same people. Without it, the data set's own name."""
     reading_seconds: float = Field(default=30.0, ge=0.1, le=86_400)
     """A job's first answer leaves after this long, so that the server cannot time the reading of the export."""
 

@@ -45,11 +45,21 @@ class Days:
     def covers(self, other: "Days") -> bool:
         return self.first <= other.first and other.end <= self.end
 
+    def widened(self, margin: timedelta) -> "Days":
+        """With the margin on either side, as far as the calendar goes."""
+        return Days(self.first - min(margin, self.first - date.min), self.end + min(margin, date.max - self.end))
+
     def __str__(self) -> str:
+        if self.end == date.max:
+            return "all dates" if self.first == date.min else f"from {self.first} on"
         last = self.end - timedelta(days=1)
         return (
             f"up to {last}" if self.first == date.min else f"{self.first} to {last}" if last > self.first else str(last)
         )
+
+
+ALL_DATES = Days(date.min, date.max)
+"""What a job on an undated table reads. Such a table has one budget, which its later records share."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +84,9 @@ class Partitions:
     def end(self) -> date:
         return max(days.end for scope in self.parts.values() for days in scope)
 
+    @property
+    def is_undated(self) -> bool:
+        return all(days == ALL_DATES for scope in self.parts.values() for days in scope)
+
     def widened(self, margin: timedelta) -> "Partitions":
-        return Partitions(
-            *(tuple(Days(days.first - margin, days.end + margin) for days in scope) for scope in self.parts.values())
-        )
+        return Partitions(*(tuple(days.widened(margin) for days in scope) for scope in self.parts.values()))

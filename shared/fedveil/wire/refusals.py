@@ -4,7 +4,10 @@ from fedveil.wire import site_pb2 as codes
 from fedveil.wire.site_pb2 import Refusal
 
 _POLICY_RULES = {
-    codes.TASK_NOT_ALLOWED: "the site's policy.tasks or data sets lack this task",
+    codes.TASK_NOT_ALLOWED: "the task is not installed at the site, or its policy.tasks or data sets lack it",
+    codes.TASK_VERSION_DIFFERS: "the site has another version of the task than the job's task.version",
+    codes.DATASET_NOT_NAMED: "the site has several data sets of this task, so name one with the job's key `dataset`",
+    codes.DATASET_UNKNOWN: "the site has no data set of this task under the name in the job's key `dataset`",
     codes.CAP_EXCEEDED: "the job would take some records past the site's epsilon_cap",
     codes.COHORT_TOO_SMALL: "a sum could have fewer sites than the job's min_sites or the site's policy.min_cohort",
     codes.PEER_NOT_PINNED: "a site in the sum is not among the site's policy.pinned_peers",
@@ -24,6 +27,7 @@ _LASTING_FAULTS = {
 }
 _PASSING = {
     codes.AWAITING_APPROVAL: "the site's operator has yet to approve the job",
+    codes.BUDGET_RESERVED: "the job does not fit the site's cap until another job, which has reserved budget, ends",
     codes.JOB_NOT_JOINED: "the site has not joined the job, as after a restart",
     codes.MALFORMED_REQUEST: "the request could not be read",
     codes.REQUEST_TOO_LARGE: "the request is larger than any job that the site accepts could need",

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x66\x65\x64veil/wire/site.proto\x12\nfedveil.v1\"\xb9\x02\n\x07Request\x12\x18\n\x10protocol_version\x18\x01 \x01(\r\x12 \n\x04join\x18\x02 \x01(\x0b\x32\x10.fedveil.v1.JoinH\x00\x12 \n\x04open\x18\x03 \x01(\x0b\x32\x10.fedveil.v1.OpenH\x00\x12$\n\x05share\x18\x04 \x01(\x0b\x32\x13.fedveil.v1.AdvertsH\x00\x12\'\n\x04mask\x18\x05 \x01(\x0b\x32\x17.fedveil.v1.BytesBySiteH\x00\x12(\n\x07\x63onfirm\x18\x06 \x01(\x0b\x32\x15.fedveil.v1.SurvivorsH\x00\x12)\n\x06unmask\x18\x07 \x01(\x0b\x32\x17.fedveil.v1.BytesBySiteH\x00\x12$\n\x06\x66inish\x18\x08 \x01(\x0b\x32\x12.fedveil.v1.FinishH\x00\x42\x06\n\x04\x62ody\"\xb4\x03\n\x05Reply\x12\x18\n\x10protocol_version\x18\x01 \x01(\r\x12$\n\x06joined\x18\x02 \x01(\x0b\x32\x12.fedveil.v1.JoinedH\x00\x12$\n\x06\x61\x64vert\x18\x03 \x01(\x0b\x32\x12.fedveil.v1.AdvertH\x00\x12\x30\n\rsealed_shares\x18\x04 \x01(\x0b\x32\x17.fedveil.v1.BytesBySiteH\x00\x12\x17\n\rmasked_vector\x18\x05 \x01(\x0cH\x00\x12\x1d\n\x13survivors_signature\x18\x06 \x01(\x0cH\x00\x12\x32\n\x0frevealed_shares\x18\x07 \x01(\x0b\x32\x17.fedveil.v1.BytesBySiteH\x00\x12(\n\x08\x66inished\x18\x08 \x01(\x0b\x32\x14.fedveil.v1.FinishedH\x00\x12&\n\x07refusal\x18\t \x01(\x0e\x32\x13.fedveil.v1.RefusalH\x00\x12\'\n\x0bnext_advert\x18\n \x01(\x0b\x32\x12.fedveil.v1.Advert\x12$\n\x07\x63ounter\x18\x0b \x01(\x0b\x32\x13.fedveil.v1.CounterB\x06\n\x04\x62ody\"+\n\x07\x43ounter\x12\r\n\x05\x63ount\x18\x01 \x01(\x04\x12\x11\n\tsignature\x18\x02 \x01(\x0c\"N\n\x04Join\x12\x0e\n\x06job_id\x18\x01 \x01(\t\x12\x10\n\x08job_json\x18\x02 \x01(\t\x12$\n\x07\x63ounter\x18\x03 \x01(\x0b\x32\x13.fedveil.v1.Counter\"\x1c\n\x06Joined\x12\x12\n\nmin_cohort\x18\x01 \x01(\r\"\xab\x02\n\x04Open\x12\x0e\n\x06job_id\x18\x01 \x01(\t\x12$\n\x07purpose\x18\x02 \x01(\x0e\x32\x13.fedveil.v1.Purpose\x12\r\n\x05round\x18\x03 \x01(\r\x12\x0f\n\x07\x61ttempt\x18\x04 \x01(\r\x12\x14\n\x0cparticipants\x18\x05 \x03(\t\x12\x11\n\tthreshold\x18\x06 \x01(\r\x12\x0e\n\x06roster\x18\x07 \x01(\x0c\x12 \n\x05model\x18\x08 \x01(\x0b\x32\x11.fedveil.v1.Model\x12.\n\x07\x61\x64verts\x18\t \x03(\x0b\x32\x1d.fedveil.v1.Open.AdvertsEntry\x1a\x42\n\x0c\x41\x64vertsEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12!\n\x05value\x18\x02 \x01(\x0b\x32\x12.fedveil.v1.Advert:\x02\x38\x01\")\n\x05Model\x12\x0f\n\x07weights\x18\x01 \x01(\x0c\x12\x0f\n\x07summary\x18\x02 \x03(\x01\"Z\n\x06\x41\x64vert\x12\x13\n\x0bsealing_key\x18\x01 \x01(\x0c\x12\x13\n\x0bmasking_key\x18\x02 \x01(\x0c\x12\x13\n\x0bseed_digest\x18\x03 \x01(\x0c\x12\x11\n\tsignature\x18\x04 \x01(\x0c\"~\n\x07\x41\x64verts\x12\x30\n\x07\x62y_site\x18\x01 \x03(\x0b\x32\x1f.fedveil.v1.Adverts.BySiteEntry\x1a\x41\n\x0b\x42ySiteEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12!\n\x05value\x18\x02 \x01(\x0b\x32\x12.fedveil.v1.Advert:\x02\x38\x01\"r\n\x0b\x42ytesBySite\x12\x34\n\x07\x62y_site\x18\x01 \x03(\x0b\x32#.fedveil.v1.BytesBySite.BySiteEntry\x1a-\n\x0b\x42ySiteEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"\x1a\n\tSurvivors\x12\r\n\x05sites\x18\x01 \x03(\r\"\xd5\x01\n\x06\x46inish\x12\x0e\n\x06job_id\x18\x01 \x01(\t\x12\x0e\n\x06rounds\x18\x02 \x01(\r\x12 \n\x05model\x18\x03 \x01(\x0b\x32\x11.fedveil.v1.Model\x12\x32\n\x08released\x18\x04 \x03(\x0b\x32 .fedveil.v1.Finish.ReleasedEntry\x12\x10\n\x08job_json\x18\x05 \x01(\t\x1a\x43\n\rReleasedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12!\n\x05value\x18\x02 \x01(\x0b\x32\x12.fedveil.v1.Figure:\x02\x38\x01\"2\n\x06\x46igure\x12\r\n\x05value\x18\x01 \x01(\x01\x12\x0b\n\x03low\x18\x02 \x01(\x01\x12\x0c\n\x04high\x18\x03 \x01(\x01\"\n\n\x08\x46inished*]\n\x07Purpose\x12\x17\n\x13PURPOSE_UNSPECIFIED\x10\x00\x12\x0b\n\x07SUMMARY\x10\x01\x12\x0c\n\x08TRAINING\x10\x02\x12\x0e\n\nEVALUATION\x10\x03\x12\x0e\n\nVALIDATION\x10\x04*\xa3\x04\n\x07Refusal\x12\x17\n\x13REFUSAL_UNSPECIFIED\x10\x00\x12\x1c\n\x18PROTOCOL_VERSION_DIFFERS\x10\x01\x12\x15\n\x11MALFORMED_REQUEST\x10\x02\x12\x16\n\x12PROTOCOL_VIOLATION\x10\x03\x12\x13\n\x0fROSTER_REJECTED\x10\x04\x12\x0f\n\x0bJOB_INVALID\x10\x05\x12\x12\n\x0eJOB_NOT_JOINED\x10\x06\x12\x0e\n\nJOB_CLOSED\x10\x07\x12\x14\n\x10TASK_NOT_ALLOWED\x10\x08\x12\x10\n\x0c\x43\x41P_EXCEEDED\x10\t\x12\x12\n\x0ePLAN_EXHAUSTED\x10\n\x12\x14\n\x10\x43OHORT_TOO_SMALL\x10\x0b\x12\x14\n\x10\x44\x41TA_UNAVAILABLE\x10\x0c\x12\x17\n\x13UPDATE_OUT_OF_RANGE\x10\r\x12\x0e\n\nSITE_ERROR\x10\x0e\x12\x13\n\x0fPEER_NOT_PINNED\x10\x0f\x12\x13\n\x0fMODEL_TOO_LARGE\x10\x10\x12\x10\n\x0cMEMORY_LIMIT\x10\x11\x12\x12\n\x0eNOISE_REQUIRED\x10\x12\x12\x13\n\x0fPERIOD_NOT_OVER\x10\x13\x12\x15\n\x11\x41WAITING_APPROVAL\x10\x14\x12\x18\n\x14\x44\x45\x43LINED_BY_OPERATOR\x10\x15\x12\x15\n\x11REQUEST_TOO_LARGE\x10\x16\x12\x15\n\x11\x43\x41TALOGUE_DIFFERS\x10\x17\x12\x13\n\x0fLEDGER_RESTORED\x10\x18\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x66\x65\x64veil/wire/site.proto\x12\nfedveil.v1\"\xb9\x02\n\x07Request\x12\x18\n\x10protocol_version\x18\x01 \x01(\r\x12 \n\x04join\x18\x02 \x01(\x0b\x32\x10.fedveil.v1.JoinH\x00\x12 \n\x04open\x18\x03 \x01(\x0b\x32\x10.fedveil.v1.OpenH\x00\x12$\n\x05share\x18\x04 \x01(\x0b\x32\x13.fedveil.v1.AdvertsH\x00\x12\'\n\x04mask\x18\x05 \x01(\x0b\x32\x17.fedveil.v1.BytesBySiteH\x00\x12(\n\x07\x63onfirm\x18\x06 \x01(\x0b\x32\x15.fedveil.v1.SurvivorsH\x00\x12)\n\x06unmask\x18\x07 \x01(\x0b\x32\x17.fedveil.v1.BytesBySiteH\x00\x12$\n\x06\x66inish\x18\x08 \x01(\x0b\x32\x12.fedveil.v1.FinishH\x00\x42\x06\n\x04\x62ody\"\xb4\x03\n\x05Reply\x12\x18\n\x10protocol_version\x18\x01 \x01(\r\x12$\n\x06joined\x18\x02 \x01(\x0b\x32\x12.fedveil.v1.JoinedH\x00\x12$\n\x06\x61\x64vert\x18\x03 \x01(\x0b\x32\x12.fedveil.v1.AdvertH\x00\x12\x30\n\rsealed_shares\x18\x04 \x01(\x0b\x32\x17.fedveil.v1.BytesBySiteH\x00\x12\x17\n\rmasked_vector\x18\x05 \x01(\x0cH\x00\x12\x1d\n\x13survivors_signature\x18\x06 \x01(\x0cH\x00\x12\x32\n\x0frevealed_shares\x18\x07 \x01(\x0b\x32\x17.fedveil.v1.BytesBySiteH\x00\x12(\n\x08\x66inished\x18\x08 \x01(\x0b\x32\x14.fedveil.v1.FinishedH\x00\x12&\n\x07refusal\x18\t \x01(\x0e\x32\x13.fedveil.v1.RefusalH\x00\x12\'\n\x0bnext_advert\x18\n \x01(\x0b\x32\x12.fedveil.v1.Advert\x12$\n\x07\x63ounter\x18\x0b \x01(\x0b\x32\x13.fedveil.v1.CounterB\x06\n\x04\x62ody\"+\n\x07\x43ounter\x12\r\n\x05\x63ount\x18\x01 \x01(\x04\x12\x11\n\tsignature\x18\x02 \x01(\x0c\"b\n\x04Join\x12\x0e\n\x06job_id\x18\x01 \x01(\t\x12\x10\n\x08job_json\x18\x02 \x01(\t\x12$\n\x07\x63ounter\x18\x03 \x01(\x0b\x32\x13.fedveil.v1.Counter\x12\x12\n\nother_jobs\x18\x04 \x03(\t\"\x1c\n\x06Joined\x12\x12\n\nmin_cohort\x18\x01 \x01(\r\"\xab\x02\n\x04Open\x12\x0e\n\x06job_id\x18\x01 \x01(\t\x12$\n\x07purpose\x18\x02 \x01(\x0e\x32\x13.fedveil.v1.Purpose\x12\r\n\x05round\x18\x03 \x01(\r\x12\x0f\n\x07\x61ttempt\x18\x04 \x01(\r\x12\x14\n\x0cparticipants\x18\x05 \x03(\t\x12\x11\n\tthreshold\x18\x06 \x01(\r\x12\x0e\n\x06roster\x18\x07 \x01(\x0c\x12 \n\x05model\x18\x08 \x01(\x0b\x32\x11.fedveil.v1.Model\x12.\n\x07\x61\x64verts\x18\t \x03(\x0b\x32\x1d.fedveil.v1.Open.AdvertsEntry\x1a\x42\n\x0c\x41\x64vertsEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12!\n\x05value\x18\x02 \x01(\x0b\x32\x12.fedveil.v1.Advert:\x02\x38\x01\")\n\x05Model\x12\x0f\n\x07weights\x18\x01 \x01(\x0c\x12\x0f\n\x07summary\x18\x02 \x03(\x01\"Z\n\x06\x41\x64vert\x12\x13\n\x0bsealing_key\x18\x01 \x01(\x0c\x12\x13\n\x0bmasking_key\x18\x02 \x01(\x0c\x12\x13\n\x0bseed_digest\x18\x03 \x01(\x0c\x12\x11\n\tsignature\x18\x04 \x01(\x0c\"~\n\x07\x41\x64verts\x12\x30\n\x07\x62y_site\x18\x01 \x03(\x0b\x32\x1f.fedveil.v1.Adverts.BySiteEntry\x1a\x41\n\x0b\x42ySiteEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12!\n\x05value\x18\x02 \x01(\x0b\x32\x12.fedveil.v1.Advert:\x02\x38\x01\"r\n\x0b\x42ytesBySite\x12\x34\n\x07\x62y_site\x18\x01 \x03(\x0b\x32#.fedveil.v1.BytesBySite.BySiteEntry\x1a-\n\x0b\x42ySiteEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"\x1a\n\tSurvivors\x12\r\n\x05sites\x18\x01 \x03(\r\"\xd5\x01\n\x06\x46inish\x12\x0e\n\x06job_id\x18\x01 \x01(\t\x12\x0e\n\x06rounds\x18\x02 \x01(\r\x12 \n\x05model\x18\x03 \x01(\x0b\x32\x11.fedveil.v1.Model\x12\x32\n\x08released\x18\x04 \x03(\x0b\x32 .fedveil.v1.Finish.ReleasedEntry\x12\x10\n\x08job_json\x18\x05 \x01(\t\x1a\x43\n\rReleasedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12!\n\x05value\x18\x02 \x01(\x0b\x32\x12.fedveil.v1.Figure:\x02\x38\x01\"2\n\x06\x46igure\x12\r\n\x05value\x18\x01 \x01(\x01\x12\x0b\n\x03low\x18\x02 \x01(\x01\x12\x0c\n\x04high\x18\x03 \x01(\x01\"\n\n\x08\x46inished*]\n\x07Purpose\x12\x17\n\x13PURPOSE_UNSPECIFIED\x10\x00\x12\x0b\n\x07SUMMARY\x10\x01\x12\x0c\n\x08TRAINING\x10\x02\x12\x0e\n\nEVALUATION\x10\x03\x12\x0e\n\nVALIDATION\x10\x04*\xfe\x04\n\x07Refusal\x12\x17\n\x13REFUSAL_UNSPECIFIED\x10\x00\x12\x1c\n\x18PROTOCOL_VERSION_DIFFERS\x10\x01\x12\x15\n\x11MALFORMED_REQUEST\x10\x02\x12\x16\n\x12PROTOCOL_VIOLATION\x10\x03\x12\x13\n\x0fROSTER_REJECTED\x10\x04\x12\x0f\n\x0bJOB_INVALID\x10\x05\x12\x12\n\x0eJOB_NOT_JOINED\x10\x06\x12\x0e\n\nJOB_CLOSED\x10\x07\x12\x14\n\x10TASK_NOT_ALLOWED\x10\x08\x12\x10\n\x0c\x43\x41P_EXCEEDED\x10\t\x12\x12\n\x0ePLAN_EXHAUSTED\x10\n\x12\x14\n\x10\x43OHORT_TOO_SMALL\x10\x0b\x12\x14\n\x10\x44\x41TA_UNAVAILABLE\x10\x0c\x12\x17\n\x13UPDATE_OUT_OF_RANGE\x10\r\x12\x0e\n\nSITE_ERROR\x10\x0e\x12\x13\n\x0fPEER_NOT_PINNED\x10\x0f\x12\x13\n\x0fMODEL_TOO_LARGE\x10\x10\x12\x10\n\x0cMEMORY_LIMIT\x10\x11\x12\x12\n\x0eNOISE_REQUIRED\x10\x12\x12\x13\n\x0fPERIOD_NOT_OVER\x10\x13\x12\x15\n\x11\x41WAITING_APPROVAL\x10\x14\x12\x18\n\x14\x44\x45\x43LINED_BY_OPERATOR\x10\x15\x12\x15\n\x11REQUEST_TOO_LARGE\x10\x16\x12\x15\n\x11\x43\x41TALOGUE_DIFFERS\x10\x17\x12\x13\n\x0fLEDGER_RESTORED\x10\x18\x12\x18\n\x14TASK_VERSION_DIFFERS\x10\x19\x12\x15\n\x11\x44\x41TASET_NOT_NAMED\x10\x1a\x12\x13\n\x0f\x44\x41TASET_UNKNOWN\x10\x1b\x12\x13\n\x0f\x42UDGET_RESERVED\x10\x1c\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -39,10 +39,10 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_BYTESBYSITE_BYSITEENTRY']._serialized_options = b'8\001'
   _globals['_FINISH_RELEASEDENTRY']._loaded_options = None
   _globals['_FINISH_RELEASEDENTRY']._serialized_options = b'8\001'
-  _globals['_PURPOSE']._serialized_start=1938
-  _globals['_PURPOSE']._serialized_end=2031
-  _globals['_REFUSAL']._serialized_start=2034
-  _globals['_REFUSAL']._serialized_end=2581
+  _globals['_PURPOSE']._serialized_start=1958
+  _globals['_PURPOSE']._serialized_end=2051
+  _globals['_REFUSAL']._serialized_start=2054
+  _globals['_REFUSAL']._serialized_end=2692
   _globals['_REQUEST']._serialized_start=40
   _globals['_REQUEST']._serialized_end=353
   _globals['_REPLY']._serialized_start=356
@@ -50,33 +50,33 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_COUNTER']._serialized_start=794
   _globals['_COUNTER']._serialized_end=837
   _globals['_JOIN']._serialized_start=839
-  _globals['_JOIN']._serialized_end=917
-  _globals['_JOINED']._serialized_start=919
-  _globals['_JOINED']._serialized_end=947
-  _globals['_OPEN']._serialized_start=950
-  _globals['_OPEN']._serialized_end=1249
-  _globals['_OPEN_ADVERTSENTRY']._serialized_start=1183
-  _globals['_OPEN_ADVERTSENTRY']._serialized_end=1249
-  _globals['_MODEL']._serialized_start=1251
-  _globals['_MODEL']._serialized_end=1292
-  _globals['_ADVERT']._serialized_start=1294
-  _globals['_ADVERT']._serialized_end=1384
-  _globals['_ADVERTS']._serialized_start=1386
-  _globals['_ADVERTS']._serialized_end=1512
-  _globals['_ADVERTS_BYSITEENTRY']._serialized_start=1447
-  _globals['_ADVERTS_BYSITEENTRY']._serialized_end=1512
-  _globals['_BYTESBYSITE']._serialized_start=1514
-  _globals['_BYTESBYSITE']._serialized_end=1628
-  _globals['_BYTESBYSITE_BYSITEENTRY']._serialized_start=1583
-  _globals['_BYTESBYSITE_BYSITEENTRY']._serialized_end=1628
-  _globals['_SURVIVORS']._serialized_start=1630
-  _globals['_SURVIVORS']._serialized_end=1656
-  _globals['_FINISH']._serialized_start=1659
-  _globals['_FINISH']._serialized_end=1872
-  _globals['_FINISH_RELEASEDENTRY']._serialized_start=1805
-  _globals['_FINISH_RELEASEDENTRY']._serialized_end=1872
-  _globals['_FIGURE']._serialized_start=1874
-  _globals['_FIGURE']._serialized_end=1924
-  _globals['_FINISHED']._serialized_start=1926
-  _globals['_FINISHED']._serialized_end=1936
+  _globals['_JOIN']._serialized_end=937
+  _globals['_JOINED']._serialized_start=939
+  _globals['_JOINED']._serialized_end=967
+  _globals['_OPEN']._serialized_start=970
+  _globals['_OPEN']._serialized_end=1269
+  _globals['_OPEN_ADVERTSENTRY']._serialized_start=1203
+  _globals['_OPEN_ADVERTSENTRY']._serialized_end=1269
+  _globals['_MODEL']._serialized_start=1271
+  _globals['_MODEL']._serialized_end=1312
+  _globals['_ADVERT']._serialized_start=1314
+  _globals['_ADVERT']._serialized_end=1404
+  _globals['_ADVERTS']._serialized_start=1406
+  _globals['_ADVERTS']._serialized_end=1532
+  _globals['_ADVERTS_BYSITEENTRY']._serialized_start=1467
+  _globals['_ADVERTS_BYSITEENTRY']._serialized_end=1532
+  _globals['_BYTESBYSITE']._serialized_start=1534
+  _globals['_BYTESBYSITE']._serialized_end=1648
+  _globals['_BYTESBYSITE_BYSITEENTRY']._serialized_start=1603
+  _globals['_BYTESBYSITE_BYSITEENTRY']._serialized_end=1648
+  _globals['_SURVIVORS']._serialized_start=1650
+  _globals['_SURVIVORS']._serialized_end=1676
+  _globals['_FINISH']._serialized_start=1679
+  _globals['_FINISH']._serialized_end=1892
+  _globals['_FINISH_RELEASEDENTRY']._serialized_start=1825
+  _globals['_FINISH_RELEASEDENTRY']._serialized_end=1892
+  _globals['_FIGURE']._serialized_start=1894
+  _globals['_FIGURE']._serialized_end=1944
+  _globals['_FINISHED']._serialized_start=1946
+  _globals['_FINISHED']._serialized_end=1956
 # @@protoc_insertion_point(module_scope)

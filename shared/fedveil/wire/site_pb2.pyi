@@ -42,6 +42,10 @@ class Refusal(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     REQUEST_TOO_LARGE: _ClassVar[Refusal]
     CATALOGUE_DIFFERS: _ClassVar[Refusal]
     LEDGER_RESTORED: _ClassVar[Refusal]
+    TASK_VERSION_DIFFERS: _ClassVar[Refusal]
+    DATASET_NOT_NAMED: _ClassVar[Refusal]
+    DATASET_UNKNOWN: _ClassVar[Refusal]
+    BUDGET_RESERVED: _ClassVar[Refusal]
 PURPOSE_UNSPECIFIED: Purpose
 SUMMARY: Purpose
 TRAINING: Purpose
@@ -72,6 +76,10 @@ DECLINED_BY_OPERATOR: Refusal
 REQUEST_TOO_LARGE: Refusal
 CATALOGUE_DIFFERS: Refusal
 LEDGER_RESTORED: Refusal
+TASK_VERSION_DIFFERS: Refusal
+DATASET_NOT_NAMED: Refusal
+DATASET_UNKNOWN: Refusal
+BUDGET_RESERVED: Refusal
 
 class Request(_message.Message):
     __slots__ = ("protocol_version", "join", "open", "share", "mask", "confirm", "unmask", "finish")
@@ -128,14 +136,16 @@ class Counter(_message.Message):
     def __init__(self, count: _Optional[int] = ..., signature: _Optional[bytes] = ...) -> None: ...
 
 class Join(_message.Message):
-    __slots__ = ("job_id", "job_json", "counter")
+    __slots__ = ("job_id", "job_json", "counter", "other_jobs")
     JOB_ID_FIELD_NUMBER: _ClassVar[int]
     JOB_JSON_FIELD_NUMBER: _ClassVar[int]
     COUNTER_FIELD_NUMBER: _ClassVar[int]
+    OTHER_JOBS_FIELD_NUMBER: _ClassVar[int]
     job_id: str
     job_json: str
     counter: Counter
-    def __init__(self, job_id: _Optional[str] = ..., job_json: _Optional[str] = ..., counter: _Optional[_Union[Counter, _Mapping]] = ...) -> None: ...
+    other_jobs: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, job_id: _Optional[str] = ..., job_json: _Optional[str] = ..., counter: _Optional[_Union[Counter, _Mapping]] = ..., other_jobs: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Joined(_message.Message):
     __slots__ = ("min_cohort",)
