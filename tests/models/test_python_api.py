@@ -7,7 +7,9 @@ import sys
 from dataclasses import asdict
 from datetime import date, datetime
 
+import duckdb
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from pydantic_core import to_jsonable_python
@@ -15,6 +17,7 @@ from pydantic_core import to_jsonable_python
 import fedveil
 from fedveil_tasks.nephropathy.simulated import write_cohort
 from fedveil_tasks.taxi.trips import write_trips
+from support.browser import open_page
 from support.hospital import EVERY_MODALITY, kidney_job
 from support.jobs import small_city, small_job
 from support.models import command, model_folder
@@ -42,7 +45,7 @@ def kidneys(tmp_path_factory):
 def test_importing_the_package_is_light():
     script = "import sys, fedveil; fedveil.load_model, fedveil.FedveilError; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
-    assert not {"torch", "numpy", "pydantic"} & set(loaded)
+    assert not {"torch", "numpy", "pydantic", "pandas"} & set(loaded)
 
 
 def test_every_public_name_is_there_and_no_other():
@@ -95,6 +98,7 @@ def test_a_forecast_is_the_commands_and_leaves_the_callers_torch_alone(taxis):
         ({"reading": {"colums": {}}}, "colums: there is no such key"),
         ({"data": "nowhere.csv"}, "nowhere.csv"),
         ({"data": [{}]}, "give a path"),
+        ({"data": pd.DataFrame({"fare": [1]})}, "^The DataFrame has no pickup_time column"),
     ],
 )
 def test_a_mistake_in_a_forecast_is_a_fedveil_error(taxis, given, message):
@@ -135,12 +139,83 @@ def test_rows_are_read_as_a_table_is(kidneys, tmp_path):
     ("data", "message"),
     [
         ([], "no rows"),
-        (["age"], "to_dict"),
-        ({"age": [1, 2]}, "to_dict"),
+        (["age"], "a DataFrame, a row"),
+        ({"age": [1, 2]}, "a DataFrame, a row"),
         (None, "give a path"),
         ({"age": None}, "No row"),
+        (pd.DataFrame(), "no columns"),
+        (pd.DataFrame({"age": []}), "no rows"),
+        (pd.DataFrame([[1, 2]], columns=["age", "AGE"]), "more than one column named 'age'"),
+        (pd.DataFrame({"colour": ["red"]}), "^The DataFrame has none of the columns"),
     ],
 )
 def test_a_mistake_in_rows_is_a_fedveil_error(kidneys, data, message):
     with pytest.raises(fedveil.FedveilError, match=message):
         fedveil.load_model(kidneys).predict(data)
+
+
+def test_a_dataframe_gives_the_risks_of_the_same_table_in_a_file(kidneys, tmp_path, monkeypatch):
+    (tmp_path / "a.csv").write_text(
+        "id,date,age,sex,hba1c,insulin,text,7\n"
+        '11,2020-03-04,63,f,8.1,1,"Foot ulcer, ""deep"".\nNo retinopathy,1,2",x\n'
+        "12,,,,,,,\n"
+        "13,2021-12-01,70,m,,0,Stable,\n"
+    )
+    frame = pd.DataFrame(
+        {
+            "date": pd.to_datetime(["2020-03-04", None, "2021-12-01"]),
+            "age": pd.array([63, pd.NA, 70], "Int64"),
+            "sex": pd.Categorical(["f", None, "m"]),
+            "hba1c": np.array([8.1, np.nan, np.nan], np.float32),
+            "insulin": pd.array([True, pd.NA, False], "boolean"),
+            "text": pd.array(['Foot ulcer, "deep".\nNo retinopathy,1,2', pd.NA, "Stable"], "string"),
+            7: ["x", None, math.nan],
+        },
+        index=pd.Index([11.0, 12.0, 13.0], name="id"),
+    )
+    (temporary := tmp_path / "temporary").mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(temporary))
+    model, before = fedveil.load_model(kidneys), frame.copy()
+    risks = model.predict(frame)
+    assert risks == model.predict(tmp_path / "a.csv", reading={"multiline_cells": True})
+    assert risks.patients != model.predict(frame.drop(columns="text")).patients
+    pd.testing.assert_frame_equal(frame, before)
+    assert not list(temporary.iterdir())
+
+    table = risks.to_pandas()
+    assert (list(table.id), list(table.risk.isna())) == (["11", "12", "13"], [False, True, False])
+    assert table.risk[0] == risks.patients[0].risk
+
+
+def test_every_row_of_a_dataframe_keeps_its_place(kidneys):
+    frame = pd.DataFrame(
+        {("age", ""): [None, 63, None], ("odd", "\ud800"): [None, [1, b"\xff"], None]}, index=[5, 5, 0]
+    )
+    risks = fedveil.load_model(kidneys).predict(frame)
+    assert [(each.row, each.risk is None) for each in risks.patients] == [(1, True), (2, False), (3, True)]
+
+
+@pytest.mark.parametrize("zone", [None, "Asia/Tokyo"])
+def test_a_dataframe_gives_the_forecast_of_the_same_trips_in_a_file(taxis, zone):
+    model, frame = fedveil.load_model(taxis[0]), duckdb.read_parquet(str(taxis[1])).df()
+    for time in frame.select_dtypes(["datetime", "datetimetz"]).columns if zone else ():
+        frame[time] = pd.to_datetime(frame[time], utc=True).dt.tz_convert(zone)
+    forecast = model.predict(frame, time="2024-01-15T08:00")
+    assert forecast.cells == model.predict(taxis[1], time="2024-01-15T08:00").cells
+    assert list(forecast.to_pandas().p_high) == [cell.probabilities[3] for cell in forecast.cells]
+    assert forecast.cells[0].level in repr(forecast)
+
+
+def test_results_display_as_tables_in_which_text_stays_text(kidneys, tmp_path):
+    model, hostile = fedveil.load_model(kidneys), "<img src=x onerror=alert(1)>\x1b[2J"
+    risks = model.predict(pd.DataFrame({"id": [hostile, "y" * 500, *range(998)], "age": 60}))
+    shown = "".join(each._repr_html_() for each in (risks, model.metrics, model.guarantee))
+    (tmp_path / "cells.html").write_text(shown)
+    with open_page((tmp_path / "cells.html").as_uri()) as page:
+        patients, metrics, guarantee = (table.locator("tr").all_inner_texts() for table in page.locator("table").all())
+        assert not page.locator("img").count()
+    assert (len(patients), len(risks.to_pandas())) == (22, 1000)
+    assert "<img src=x" in patients[1] and len(patients[2]) < 300 and "and 980 more" in patients[-1]
+    assert metrics[2].split() == ["calibration_slope", "2.0000", "1.9000", "2.1000"]
+    assert "3.00" in guarantee[1]
+    assert "\x1b" not in repr(risks) and len(repr(risks).splitlines()) < 50

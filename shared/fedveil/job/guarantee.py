@@ -1,10 +1,15 @@
 """What may be claimed for a model. Quick to import: no torch."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING
 
+from fedveil.display import Displayed, frame_of
 from fedveil.job.definition import Ancestor, Job
-from fedveil.privacy.display import show_guarantee
+from fedveil.privacy.display import show_guarantee, show_spent
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,8 +24,8 @@ class JobGuarantee:
     delta: float
 
 
-@dataclass(frozen=True, kw_only=True)
-class Guarantee:
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Guarantee(Displayed):
     """It has no epsilon of its own, because a model that started from others carries their exposure too."""
 
     jobs: tuple[JobGuarantee, ...]
@@ -30,6 +35,20 @@ class Guarantee:
 
     def __str__(self) -> str:
         return self.text
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """A row for each of `jobs`."""
+        return frame_of(map(asdict, self.jobs))
+
+    def _title(self) -> str:
+        return "Privacy guarantee"
+
+    def _blocks(self) -> list["str | pd.DataFrame"]:
+        # An epsilon is always rounded up.
+        return [
+            *self.text.splitlines(),
+            self.to_pandas().assign(epsilon=[show_spent(job.epsilon) for job in self.jobs]),
+        ]
 
 
 def guarantee_of(job: Job) -> Guarantee:

@@ -2,9 +2,8 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
-from types import MappingProxyType
 from typing import Any
 
 import torch
@@ -13,7 +12,9 @@ from fedveil import config
 from fedveil.config import SectionT
 from fedveil.errors import FedveilError
 from fedveil.job.guarantee import Guarantee, guarantee_of
-from fedveil.models.file import Estimate, ModelFile
+from fedveil.models.file import ModelFile
+from fedveil.models.metrics import Metrics
+from fedveil.tables.frames import frame_as_file, is_frame
 
 PathLike = str | os.PathLike[str]
 
@@ -38,9 +39,9 @@ class Model:
         return guarantee_of(self._file.job)
 
     @property
-    def metrics(self) -> Mapping[str, Estimate]:
+    def metrics(self) -> Metrics:
         """What the job's evaluation released. Empty if there was none."""
-        return MappingProxyType(self._file.released)
+        return Metrics(self._file.released)
 
     def predict(self, *arguments: Any, **options: Any) -> Any:
         """Predicts from exact records, which no epsilon covers. Each task's class has arguments of its own."""
@@ -64,6 +65,15 @@ def path_of(given: object, argument: str) -> Path:
     if not isinstance(given, str | os.PathLike) or "\0" in str(given):
         raise FedveilError(f"{argument}: give a path, as a str or a Path.")
     return Path(os.path.expanduser(os.fsdecode(given)))  # noqa: PTH111 (Path's raises for an unknown user)
+
+
+def table_file(data: object) -> AbstractContextManager[Path]:
+    """The path at which to read `data`, which is a path or a pandas DataFrame. Read it within the `with` block."""
+    if is_frame(data):
+        return frame_as_file(data)
+    if not isinstance(data, str | os.PathLike):
+        raise FedveilError("data: give a path, as a str or a Path, or a pandas DataFrame.")
+    return nullcontext(path_of(data, "data"))
 
 
 def layout_of(kind: type[SectionT], reading: Mapping[str, object] | None) -> SectionT:

@@ -4,12 +4,18 @@ import operator
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from typing import TYPE_CHECKING
 
+from fedveil.display import Displayed, frame_of
 from fedveil.errors import FedveilError
-from fedveil.models.predictor import Model, PathLike, as_library_call, layout_of, path_of
+from fedveil.models.predictor import Model, PathLike, as_library_call, layout_of, table_file
 from fedveil_tasks.taxi.forecasting import formats, from_export
 from fedveil_tasks.taxi.forecasting.forecaster import Outlook, check_hours
 from fedveil_tasks.taxi.source import TripFormat
+from fedveil_tasks.taxi.spec import LEVELS
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,8 +35,8 @@ class CellForecast:
     """Of those four levels, in that order."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Forecast:
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Forecast(Displayed):
     """It is made from exact trips, and no epsilon covers it."""
 
     cells: tuple[CellForecast, ...]
@@ -39,13 +45,25 @@ class Forecast:
     stale: bool
     warnings: tuple[str, ...]
 
+    def to_pandas(self) -> "pd.DataFrame":
+        """A row for each of `cells`, with the probabilities as the columns p_none, p_low, p_medium and p_high."""
+        chances = [f"p_{level}" for level in LEVELS]
+        rows = (vars(cell) | dict(zip(chances, cell.probabilities, strict=True)) for cell in self.cells)
+        return frame_of(rows, ["time", "cell", "lat", "lon", "near", "level", "expected", *chances])
+
+    def _title(self) -> str:
+        return f"Forecast of demand, from trips until {self.data_until:%Y-%m-%d %H:%M}"
+
+    def _blocks(self) -> list["str | pd.DataFrame"]:
+        return [*self.warnings, self.to_pandas(), "It is made from exact trips, and no epsilon covers it."]
+
 
 class TaxiModel(Model):
     """A shared model of taxi demand, from `fedveil.load_model`."""
 
     def predict(
         self,
-        data: PathLike,
+        data: "PathLike | pd.DataFrame",
         *,
         time: datetime | str | None = None,
         hours: int = 1,
@@ -59,17 +77,19 @@ class TaxiModel(Model):
     ) -> Forecast:
         """Fits a copy of the model to a company's recent trips in `data`, and forecasts from `time`, or from now.
 
+        `data` is a path or a pandas DataFrame, which is read as a file that was written just now would be.
         `time` is local unless it has an offset. Without `lat` and `lon`, every cell with demand is forecast.
         `site_column` and `site` pick one company of several. `area` (south, west, north, east) and `timezone` move
         the model to another city. `reading` has the keys of a site's [datasets.NAME] table that say how to read.
         """
-        path, start, position, now = path_of(data, "data"), _start_of(time), _position_of(lat, lon), datetime.now(UTC)
+        start, position, now = _start_of(time), _position_of(lat, lon), datetime.now(UTC)
         hours = _hours_of(hours)
         if (site is None) != (site_column is None):
             raise FedveilError("Give both site_column and site, or neither.")
         with as_library_call():
             spec = from_export.spec_for(self._file, _area_of(area), timezone)
-            export = from_export.read_own_trips(path, layout_of(TripFormat, reading), spec, site_column, site)
+            with table_file(data) as path:
+                export = from_export.read_own_trips(path, layout_of(TripFormat, reading), spec, site_column, site)
             forecaster = from_export.fit(self._file, spec, export, now)
             return _forecast_of(forecaster.outlook(now, start, hours, position))
 
