@@ -6,26 +6,26 @@ import io
 import os
 import signal
 import sys
+from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 from fedveil.commands import service
+from fedveil.commands.keys import SiteOptions
 from fedveil.commands.options import StopWithParent, command_group, with_option_groups
 from fedveil.commands.service import LogFormat
 from fedveil.errors import FedveilError
-from fedveil_cli import options
+from fedveil_cli import deferred, options, task_commands
 from fedveil_cli.commands import job as job_commands
+from fedveil_cli.commands import local as local_commands
 from fedveil_cli.commands import privacy as privacy_commands
 from fedveil_cli.commands import site as site_commands
 from fedveil_cli.enrolment import commands as enrolment_commands
-from fedveil_cli.file_options import Division, JobChanges, Reading
-from fedveil_cli.options import Logs, Metrics, ServerConfig, TaskName
-from fedveil_tasks.nephropathy.commands import app as nephropathy_commands
-from fedveil_tasks.taxi.commands import app as taxi_commands
+from fedveil_cli.options import Logs, Metrics, ServerConfig
 
 app = command_group("Train one model across organisations that cannot share their data.")
 server_app = command_group("The coordinator's server.")
@@ -34,11 +34,7 @@ app.add_typer(server_app, name="server")
 app.add_typer(site_commands.app, name="site")
 app.add_typer(job_commands.app, name="job")
 app.add_typer(privacy_commands.app, name="privacy")
-app.add_typer(taxi_commands.app, name="taxi")
-app.add_typer(nephropathy_commands.app, name="nephropathy")
-site_commands.app.command()(nephropathy_commands.check)
-
-Data = Annotated[Path, Option(help="A file with every site's rows, or a folder of such files.", metavar="FILE")]
+local_commands.add_to(app)
 
 
 def _print_version(asked: bool) -> None:
@@ -56,63 +52,17 @@ def _common(
 
 @app.command()
 def demo(
-    task: Annotated[
-        TaskName, Argument(help="Taxi companies in a generated city, or simulated hospitals.")
-    ] = TaskName.TAXI,
+    task: Annotated[str | None, Argument(help="Whose demo, if not the default task's.", metavar="[TASK]")] = None,
     out: Annotated[
-        Path | None, Option(help="Folder for the results: fedveil-demo, or fedveil-demo/nephropathy.")
+        Path | None, Option(help="Folder for the results: fedveil-demo, or for another task fedveil-demo/TASK.")
     ] = None,
 ) -> None:
-    """Run a federation of four sites on generated data."""
-    from fedveil_cli.demo import DEMOS
+    """Run a federation of a few sites on generated data."""
+    from fedveil_cli.demo import run_demo
 
-    DEMOS[task].run_demo(out or Path("fedveil-demo", "" if task == TaskName.TAXI else task))
-
-
-@app.command()
-@with_option_groups
-def local(
-    job_file: options.JobFile,
-    data: Data,
-    out: Annotated[Path, Option(help="Folder for the model, result.json and the logs.")],
-    division: Division,
-    changes: JobChanges,
-    reading: Reading,
-) -> None:
-    """Split one file between sites, and run a real server and daemons on this machine."""
-    job = changes.applied_to(job_file)
-
-    from fedveil_cli.simulation.local import run_local
-
-    run_local(job, division.of(data, reading), out)
-
-
-@app.command()
-@with_option_groups
-def compare(
-    job_file: options.JobFile,
-    data: Data,
-    out: Annotated[Path, Option(help="Folder for compare.json and report.html.")],
-    division: Division,
-    changes: JobChanges,
-    reading: Reading,
-    method: Annotated[
-        list[str] | None, Option(help="Train only this method, such as fedavg+dp. Repeat it for more.", metavar="NAME")
-    ] = None,
-    from_model: Annotated[
-        Path | None, Option(help="Also score a model that was trained elsewhere.", metavar="DIR")
-    ] = None,
-    seed: Annotated[int, Option(min=0, max=2**31, help="Seeds the study's noise and batches.")] = 0,
-    splits: Annotated[
-        int | None, Option(min=1, max=1000, help="Average over N splits of the patients (20 by default).", metavar="N")
-    ] = None,
-) -> None:
-    """Compare pooled, local, federated and personalised models on one file, with and without noise."""
-    job = changes.applied_to(job_file)
-
-    from fedveil_cli.simulation.study.run import run_study
-
-    run_study(job, division.of(data, reading), out, method or [], from_model, seed, splits)
+    default = task_commands.default_task("demo")
+    task = task or default
+    run_demo(task, out or Path("fedveil-demo", "" if task == default else task))
 
 
 @app.command()
@@ -126,21 +76,22 @@ def audit(
     run_audit(out, seed)
 
 
-@app.command()
 def provision(
     folder: Annotated[Path, Argument(help="Where to make a folder for the authority, the server and each site.")],
     site: Annotated[list[str] | None, Option(help="A site's name. Give three or more.", metavar="NAME")] = None,
     server: Annotated[str, Option(help="Where sites reach the server.", metavar="HOST:PORT")] = "localhost:9092",
     task: Annotated[
-        list[TaskName] | None, Option(help="What the sites hold: taxi by default. With --demo, repeat it for both.")
+        list[str] | None,
+        Option(help="The task of the sites' records. --demo takes several.", metavar="NAME"),
     ] = None,
-    timezone: Annotated[str | None, Option(help="Where taxi sites work, such as America/Chicago.")] = None,
-    demo: Annotated[bool, Option("--demo", help="Make a demo's four sites, generated data and job.")] = False,
+    demo: Annotated[bool, Option("--demo", help="Make a demo's sites, generated data and job.")] = False,
+    *,
+    source: SiteOptions,
 ) -> None:
     """Make the keys, roster, settings and ledgers of a trial federation, all on this machine."""
     if demo and site:
         raise FedveilError("Give --demo or --site, not both.")
-    tasks = tuple(dict.fromkeys(map(str, task or [TaskName.TAXI])))
+    tasks = tuple(dict.fromkeys(task or [task_commands.default_task("provision")]))
     if len(tasks) > 1 and not demo:
         raise FedveilError("Give one --task. A site's settings can take a second data set later.")
     if demo:
@@ -150,7 +101,15 @@ def provision(
     else:
         from fedveil_cli.provision import provision_trial
 
-        provision_trial(folder, site or [], server, tasks[0], timezone)
+        provision_trial(folder, site or [], server, tasks[0], source)
+
+
+def _provision_for_task(given: Mapping[str, Any], _: list[str]) -> tuple[str, deferred.Command]:
+    task = given["task"][0] if given["task"] else task_commands.default_task("provision")
+    return task, with_option_groups(provision, task_commands.commands_of(task).site_options)
+
+
+deferred.add_per_task(app, provision, _provision_for_task)
 
 
 @server_app.command("run")
@@ -172,6 +131,10 @@ def server_run(
         from fedveil_server.app import run_server
 
         run_server(settings)
+
+
+# Last, so that every name of Fedveil's own is taken.
+deferred.add_task_groups(app)
 
 
 def main() -> None:

@@ -1,6 +1,5 @@
 """Options that several of Fedveil's own commands share. Those that tasks use too are in `fedveil.commands`."""
 
-from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
@@ -13,11 +12,6 @@ if TYPE_CHECKING:
     from fedveil_client.settings import SiteSettings
 
 SettingsT = TypeVar("SettingsT", bound="Section")
-
-
-class TaskName(StrEnum):
-    TAXI = "taxi"
-    NEPHROPATHY = "nephropathy"
 
 
 Logs = Annotated[LogFormat, Option("--log-format", help="How to write the log.", envvar="FEDVEIL_LOG_FORMAT")]

@@ -10,6 +10,7 @@ from typing import Any
 import tomli_w
 
 from fedveil import config
+from fedveil.commands.keys import SiteOptions
 from fedveil.errors import FedveilError
 from fedveil.identity import keys
 from fedveil.identity.credentials import Credentials
@@ -75,21 +76,15 @@ def check_untouched(folder: Path, site_names: Sequence[str], address: str) -> No
     check_server_address(address)
 
 
-def provision_trial(folder: Path, names: Sequence[str], address: str, task: str, timezone: str | None) -> None:
+def provision_trial(folder: Path, names: Sequence[str], address: str, task: str, options: SiteOptions) -> None:
     if not MIN_SITES <= len({name.lower() for name in names}) == len(names) <= MAX_SITES:
         raise FedveilError(f"Name {MIN_SITES} to {MAX_SITES} different sites with --site, or pass --demo.")
     for name in names:
         if not re.fullmatch(r"\w[\w.-]{0,63}", name) or name.lower() in (AUTHORITY_FOLDER, SERVER_FOLDER):
             raise FedveilError(f"{name!r} cannot name a site's folder. Use letters, digits, dots and dashes.")
     check_untouched(folder, names, address)
-    if timezone is None and "timezone" in task_named(task).source.calendar_keys:
-        raise FedveilError("Say where the sites work with --timezone, such as America/Chicago. Budgets go by its days.")
-    dataset = {
-        "task": task,
-        "path": "data.csv",
-        **({"timezone": timezone} if timezone is not None else {}),
-        **TRIAL_CAP,
-    }
+    options.check_complete()
+    dataset = {"path": "data.csv", **TRIAL_CAP, **options.keys(), "task": task}
     config.check(task_named(task).source, dataset, "An option")
     provision(folder, {name: NewSite(folder / name, dataset) for name in names}, address, metrics_port=None)
     print(f"Made a federation of {len(names)} sites in {folder}. Keep {folder / AUTHORITY_FOLDER} off the server.")

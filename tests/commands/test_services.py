@@ -153,7 +153,7 @@ def test_provisioning_happens_once(tmp_path):
 
 @pytest.mark.parametrize(("server", "ports"), [("localhost:9092", 5), ("server:9092", 1)])
 def test_the_demos_members_share_a_metrics_port_only_on_separate_machines(tmp_path, server, ports):
-    provision_demo(tmp_path, server)
+    provision_demo(tmp_path, server, ["taxi"])
     settings = [*tmp_path.glob("*/site.toml"), tmp_path / "server/server.toml"]
     assert len({tomllib.loads(path.read_text())["metrics"].split(":")[1] for path in settings}) == ports
 

@@ -16,7 +16,7 @@ from fedveil.models.file import load_model
 from fedveil.privacy.randomness import Randomness
 from fedveil.simulation.protocol import Split, simulation_of
 from fedveil.wire.codec import GlobalModel
-from fedveil_cli.file_options import JobChanges
+from fedveil_cli.commands.local import JobChanges
 from fedveil_cli.simulation.in_memory import InMemorySums, join
 from fedveil_server.jobs.progress import Progress
 from fedveil_server.jobs.round_loop import RoundLoop
@@ -108,7 +108,7 @@ def test_the_report_has_plots_and_a_row_for_each_site(study):
 
 @pytest.mark.parametrize(("option", "patience"), [(None, 10), ("30", 30), ("none", None)])
 def test_the_papers_setting(option, patience):
-    job = JobChanges(patience=option).applied_to(ROOT / "examples/taxi-paper.toml")
+    job = JobChanges(patience=option).applied_to(ROOT / "examples/taxi-paper.toml", {})
     assert (job.training.rounds, job.training.patience) == (300, patience)
     assert job.training.steps_per_round * job.training.sample_rate == 1
     assert plan_for(job).round.rows_changed == 2

@@ -11,6 +11,7 @@ from fedveil.commands.options import DEFAULT_SITE_CONFIG, AsJson, SiteConfig, St
 from fedveil.commands.output import say, write_output
 from fedveil.commands.service import LogFormat
 from fedveil.errors import FedveilError
+from fedveil_cli.commands import check as check_command
 from fedveil_cli.commands import model as model_commands
 from fedveil_cli.enrolment import commands as enrolment
 from fedveil_cli.options import Logs, Metrics, site_settings, with_metrics
@@ -23,8 +24,8 @@ _HEAD_DIGITS = 64
 
 app = command_group("One organisation's daemon, its budget, its audit log and its models.")
 app.add_typer(model_commands.app, name="model")
-for command in (enrolment.init, enrolment.join, enrolment.doctor):
-    app.command()(command)
+enrolment.add_site_commands(app)
+check_command.add_to(app)
 
 LedgerFolder = Annotated[
     Path | None, Option("--ledger", help="Read this folder's ledger.sqlite, with no settings file.", metavar="FOLDER")

@@ -1,13 +1,16 @@
 """`fedveil federation`, and `fedveil site init`, `join` and `doctor`."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Option, Typer
 
+from fedveil.commands.keys import SiteOptions
 from fedveil.commands.options import DEFAULT_SITE_CONFIG, AsJson, SiteConfig, command_group, with_option_groups
-from fedveil_cli.options import TaskName
+from fedveil_cli import task_commands
+from fedveil_cli.deferred import Command, add_per_task
 
 app = command_group("Found a federation, and admit, revoke and renew its members. Run these off the server.")
 
@@ -24,7 +27,7 @@ class Change:
     days: Annotated[
         int | None, Option(min=1, max=3650, help="How long what is signed now lasts: 365 by default.", metavar="N")
     ] = None
-    via: Annotated[str | None, Option(help="Partitions the server here, not as sites do.", metavar="HOST:PORT")] = None
+    via: Annotated[str | None, Option(help="Reach the server here, not as sites do.", metavar="HOST:PORT")] = None
     offline: Annotated[bool, Option("--offline", help="Do not call the server. You carry two files to it.")] = False
 
 
@@ -90,7 +93,7 @@ def renew(
 @app.command()
 def publish(
     authority: Authority = _DEFAULT_AUTHORITY,
-    via: Annotated[str | None, Option(help="Partitions the server here, not as sites do.", metavar="HOST:PORT")] = None,
+    via: Annotated[str | None, Option(help="Reach the server here, not as sites do.", metavar="HOST:PORT")] = None,
 ) -> None:
     """Send the server the current roster and certificates, as after a change that did not reach it."""
     from fedveil_cli.enrolment import coordinating
@@ -109,18 +112,19 @@ def list_sites(authority: Authority = _DEFAULT_AUTHORITY, as_json: AsJson = Fals
 def init(
     name: Annotated[str, Option(help="The site's name, which every member will see.")],
     data: Annotated[Path | None, Option(help="The site's export: a file or a folder.", metavar="FILE")] = None,
-    task: Annotated[TaskName | None, Option(help="What the export holds: taxi by default.")] = None,
-    timezone: Annotated[str | None, Option(help="Where a taxi company works, such as America/Chicago.")] = None,
+    task: Annotated[str | None, Option(help="The task of its records, if not the default.", metavar="NAME")] = None,
     epsilon_cap: Annotated[
         float | None, Option(help="The most that one record may ever reveal: 3 by default.", metavar="E")
     ] = None,
     config: SiteConfig = DEFAULT_SITE_CONFIG,
+    *,
+    source: SiteOptions,
 ) -> None:
     """Make the site's key, settings and ledger, and a request to send. What exists already is kept."""
     from fedveil_cli.enrolment import joining
 
-    given = {"path": data, "task": task and str(task), "timezone": timezone, "epsilon_cap": epsilon_cap}
-    joining.prepare(config, name, {key: value for key, value in given.items() if value is not None})
+    given = {"path": data, "task": task, "epsilon_cap": epsilon_cap}
+    joining.prepare(config, name, {key: value for key, value in given.items() if value is not None}, source)
 
 
 def join(
@@ -142,3 +146,18 @@ def doctor(config: SiteConfig = DEFAULT_SITE_CONFIG, as_json: AsJson = False) ->
     from fedveil_cli.enrolment.doctor import examine
 
     examine(config, as_json=as_json)
+
+
+def add_site_commands(site: Typer) -> None:
+    add_per_task(
+        site,
+        init,
+        _init_for_task,
+    )
+    for command in (join, doctor):
+        site.command()(command)
+
+
+def _init_for_task(given: Mapping[str, Any], _: list[str]) -> tuple[str, Command]:
+    task = given["task"] or task_commands.default_task("site init")
+    return task, with_option_groups(init, task_commands.commands_of(task).site_options)

@@ -11,6 +11,7 @@ import tomli_w
 from cryptography import x509
 
 from fedveil import config
+from fedveil.commands.keys import SiteOptions
 from fedveil.commands.output import say
 from fedveil.errors import FedveilError
 from fedveil.identity import keys
@@ -31,24 +32,26 @@ from fedveil.plugin.discovery import task_named
 from fedveil.storage import turn_at, write_atomically
 from fedveil_cli.enrolment.fingerprints import check_fingerprint, spoken
 from fedveil_cli.options import site_settings
+from fedveil_cli.task_commands import default_task
 from fedveil_client.ledger.audit_log import HEAD_FILE, LOG_FILE, AuditLog
 from fedveil_client.ledger.history import History
 from fedveil_client.settings import SiteSettings
 
 REQUEST_FILE = "request.pem"
 _TEMPLATE = Path(__file__).with_name("site-settings.toml")
-_DEFAULTS = {"task": "taxi", "epsilon_cap": 3.0, "delta": 1e-6}
+_DEFAULTS = {"epsilon_cap": 3.0, "delta": 1e-6}
 _LOST_LEDGER = (
     "A new ledger would forget what earlier jobs have spent. Restore the folder {state} from a backup, or, if it is "
     "lost for good, run `fedveil site recover`."
 )
 
 
-def prepare(path: Path, name: str, dataset: Mapping[str, Any]) -> None:
+def prepare(path: Path, name: str, given: Mapping[str, Any], options: SiteOptions) -> None:
     check_name(name)
+    dataset = {**options.keys(), **given}
     if path.exists() and dataset:
         raise FedveilError(f"{path} exists, and is never replaced. Change it by hand, and give only --name.")
-    text = None if path.exists() else _settings_text(path.parent, dataset)
+    text = None if path.exists() else _settings_text(path.parent, dataset, options)
     settings = site_settings(path) if text is None else _checked(text, "An option", path)
     if text is not None:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -117,23 +120,24 @@ def join(path: Path, letter: Path, fingerprint: str | None, *, no_earlier_jobs: 
     say("Start the site with `fedveil site run`. If anything is amiss, `fedveil site doctor` says what.")
 
 
-def _settings_text(folder: Path, given: Mapping[str, Any]) -> str:
-    dataset: dict[str, Any] = {**_DEFAULTS, **given}
+def _settings_text(folder: Path, given: Mapping[str, Any], options: SiteOptions) -> str:
+    dataset: dict[str, Any] = {"task": default_task("site init"), **_DEFAULTS, **given}
     if "path" not in dataset:
         raise FedveilError("Name the site's export with --data.")
-    has_zone = "timezone" in task_named(dataset["task"]).source.calendar_keys
-    if has_zone != ("timezone" in dataset):
-        raise FedveilError(
-            "Say where the site works with --timezone, such as America/Chicago. Its budget goes by that zone's days."
-            if has_zone
-            else f"The task {dataset['task']} takes no --timezone."
-        )
+    options.check_complete()
     # Relative where it can be, so that the folder still works after a move or in a container.
-    data, folder = Path(dataset["path"]).absolute(), folder.absolute()
+    data, folder = Path(str(dataset["path"])).absolute(), folder.absolute()
     dataset["path"] = str(data.relative_to(folder) if data.is_relative_to(folder) else data)
-    lines = {key: _toml(key, value) for key, value in dataset.items()}
-    calendar = f"\n# The budget is kept by the days of this zone, so it cannot change later.\n{lines.get('timezone')}"
-    filled = Template(_TEMPLATE.read_text()).substitute(lines, name=dataset["task"], calendar=calendar * has_zone)
+    task = str(dataset["task"])
+    lines = {key: _toml(key, dataset.pop(key)) for key in ("task", "path", *_DEFAULTS)}
+    calendar = "".join(
+        f"\n# The budget's days go by this setting, so it cannot change later.\n{_toml(key, dataset.pop(key))}\n"
+        for key in task_named(task).source.calendar_keys
+        if key in dataset
+    )
+    header = _toml("datasets", {task: {}})
+    others = _toml("datasets", {task: dataset}).removeprefix(header).strip()
+    filled = Template(_TEMPLATE.read_text()).substitute(lines, header=header, others=f"{calendar}\n{others}")
     return f"{filled.rstrip()}\n"
 
 

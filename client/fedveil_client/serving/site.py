@@ -10,12 +10,31 @@ from fedveil_client.settings import SiteSettings
 SourceT = TypeVar("SourceT")
 
 
-def site_source(config: Path, task: str, kind: type[SourceT], otherwise: str = "") -> tuple[SiteSettings, SourceT]:
-    """A site's data set for one task. `otherwise` says what the command can take in place of a site."""
+def open_site(config: Path, otherwise: str = "") -> SiteSettings:
+    """Reads a site's settings. `otherwise` says what the command can take in place of a site."""
     if otherwise and not config.exists():
         raise FedveilError(f"There is no settings file {config}. Name a site's with --config, or {otherwise}.")
-    settings = load(SiteSettings, config)
-    for source in settings.datasets.values():
-        if isinstance(source, kind):
-            return settings, source
-    raise FedveilError(f"{config} has no data set for the task {task}.")
+    return load(SiteSettings, config)
+
+
+def site_source(
+    config: Path, task: str, kind: type[SourceT], otherwise: str = "", dataset: str | None = None
+) -> tuple[SiteSettings, SourceT]:
+    """A site's settings and one of its data sets for the task. `kind` is the class of the task's Source."""
+    settings = open_site(config, otherwise)
+    source = settings.datasets[dataset_named(settings, dataset, task)]
+    assert isinstance(source, kind)
+    return settings, source
+
+
+def dataset_named(settings: SiteSettings, name: str | None, task: str | None = None) -> str:
+    """The data set that `--dataset` names, or else the only one. Raises FedveilError if that leaves a choice."""
+    names = [each for each, source in settings.datasets.items() if task in (None, source.task)]
+    of_task = f" for the task {task}" if task else ""
+    if not names:
+        raise FedveilError(f"The site has no data set{of_task}.")
+    if name is None and len(names) > 1:
+        raise FedveilError(f"The site has several data sets{of_task}. Name one with --dataset: {', '.join(names)}.")
+    if name is not None and name not in names:
+        raise FedveilError(f"The site has no data set {name!r}{of_task}. It has: {', '.join(names)}.")
+    return name or names[0]

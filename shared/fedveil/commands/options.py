@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import is_dataclass
 from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_type_hints
 
 import typer
 from typer import Option
@@ -17,6 +17,7 @@ Listen = Annotated[str, Option(help="Where to answer.", metavar="HOST:PORT")]
 TokenFile = Annotated[
     Path | None, Option(help="Holds the token that callers must send. Needed off loopback.", metavar="FILE")
 ]
+Dataset = Annotated[str | None, Option(help="One of the site's data sets, if it has several.", metavar="NAME")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 StopWithParent = Annotated[bool, Option("--stop-with-parent", hidden=True)]
 
@@ -26,11 +27,17 @@ def command_group(description: str) -> typer.Typer:
     return typer.Typer(help=description, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 
-def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """A parameter whose type is a dataclass stands for that class's fields, each of which is an option."""
-    parameters = inspect.signature(command).parameters.values()
-    groups: dict[str, Any] = {each.name: each.annotation for each in parameters if is_dataclass(each.annotation)}
-    fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
+def with_option_groups(command: Callable[..., None], *subclasses: type) -> Callable[..., None]:
+    """Lets a parameter whose type is a dataclass stand for that class's fields, each of which is an option.
+
+    A group gives way to the one of `subclasses` that extends it.
+    """
+    parameters = inspect.signature(command, eval_str=True).parameters.values()
+    declared: dict[str, Any] = {each.name: each.annotation for each in parameters if is_dataclass(each.annotation)}
+    groups = {
+        name: next((each for each in subclasses if issubclass(each, group)), group) for name, group in declared.items()
+    }
+    fields = {name: _fields_of(group) for name, group in groups.items()}
 
     @wraps(command)
     def run(**given: Any) -> None:
@@ -41,3 +48,9 @@ def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
     run.__signature__ = inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in flat])  # type: ignore[attr-defined]
     run.__annotations__ = {each.name: each.annotation for each in flat}
     return run
+
+
+def _fields_of(group: type) -> dict[str, inspect.Parameter]:
+    """With their types worked out, which are text in a module that postpones its annotations."""
+    types = get_type_hints(group, include_extras=True)
+    return {name: each.replace(annotation=types[name]) for name, each in inspect.signature(group).parameters.items()}

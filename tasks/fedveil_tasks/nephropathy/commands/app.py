@@ -16,7 +16,8 @@ from fedveil.commands.options import (
     command_group,
     with_option_groups,
 )
-from fedveil_cli.file_options import ChartReading
+from fedveil.commands.task import CheckOptions, Demo, TaskCommands
+from fedveil_tasks.nephropathy.commands.options import ChartReading, NephropathyJobOptions
 
 app = command_group("A patient's risk, and a job's report. This is research software, and no medical device.")
 
@@ -87,20 +88,30 @@ def simulate(
     write_simulation(folder, patients, seed)
 
 
-@with_option_groups
 def check(
-    file: Annotated[
-        Path | None, Argument(help="A patient table, FHIR or OMOP. Without it, the site's own.", metavar="[FILE]")
-    ] = None,
-    catalogue: Annotated[
-        str | None, Option(help="Read it by this catalogue, and not the site's or dkd-1.", metavar="NAME|FILE")
-    ] = None,
-    as_json: AsJson = False,
-    config: SiteConfig = DEFAULT_SITE_CONFIG,
-    *,
+    target: CheckOptions,
     reading: ChartReading,
+    catalogue: Annotated[
+        str | None, Option(help="Read a FILE by this catalogue, and not by dkd-1.", metavar="NAME|FILE")
+    ] = None,
 ) -> None:
-    """Show how a hospital's records read: what mapped, is missing, is out of range or has the wrong unit."""
+    """Show how a patient table, FHIR or OMOP reads: what mapped, is missing, is out of range or has the wrong unit."""
     from fedveil_tasks.nephropathy.commands.check import show_check
 
-    show_check(file, config, catalogue, reading.keys(), as_json=as_json)
+    show_check(target, catalogue, reading.keys())
+
+
+def _demo() -> Demo:
+    from fedveil_tasks.nephropathy.commands.demo import SimulatedHospitals
+
+    return SimulatedHospitals()
+
+
+COMMANDS = TaskCommands(
+    app=app,
+    reading=ChartReading,
+    job_options=NephropathyJobOptions,
+    check=check,
+    demo=_demo,
+    default_for=("site check",),
+)

@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from fedveil import config
 from fedveil.commands.output import print_table, printable, say, tell, to_json
+from fedveil.commands.task import CheckOptions
 from fedveil.errors import FedveilError
 from fedveil_client.serving.site import site_source
 from fedveil_tasks.nephropathy import catalogue as catalogues
@@ -23,22 +23,20 @@ _PROGRESS_IMAGES = 2000
 _THUMBNAIL = 16
 
 
-def show_check(
-    file: Path | None, settings: Path, catalogue: str | None, keys: Mapping[str, Any], *, as_json: bool
-) -> None:
-    if file:
+def show_check(target: CheckOptions, catalogue: str | None, keys: Mapping[str, Any]) -> None:
+    if file := target.file:
         text = catalogues.read_catalogue(catalogue or catalogues.DEFAULT_CATALOGUE)
         tell(f"Reading {file}")
         charts = inspect_charts(file, config.check(ClinicalFormat, keys, "An option"), catalogues.parse_catalogue(text))
     else:
         if keys or catalogue:
             raise FedveilError("Those options are for a FILE. The site's own records are read as its settings say.")
-        site, source = site_source(settings, "nephropathy", NephropathySource, "give a FILE")
+        site, source = site_source(target.config, "nephropathy", NephropathySource, "give a FILE", target.dataset)
         source.clean_up(site.workspace_of(source.task))
         tell(f"Reading {source.path}")
         text, charts = catalogues.read_catalogue(source.catalogue), read_site(source, examines=True)
     found = _describe(charts) | {"catalogue": charts.catalogue.name, "catalogue_sha256": catalogues.hash_of(text)}
-    if as_json:
+    if target.as_json:
         say(to_json(found))
     else:
         _print(found, charts.findings.warnings())

@@ -9,6 +9,7 @@ from fedveil.commands import service
 from fedveil.commands.options import (
     DEFAULT_SITE_CONFIG,
     AsJson,
+    Dataset,
     Listen,
     SiteConfig,
     StopWithParent,
@@ -16,10 +17,13 @@ from fedveil.commands.options import (
     command_group,
     with_option_groups,
 )
-from fedveil_cli.file_options import TripReading
+from fedveil.commands.task import CheckOptions, Demo, TaskCommands
 from fedveil_tasks.taxi.commands.forecast_options import Question, Trial
+from fedveil_tasks.taxi.commands.options import TaxiJobOptions, TaxiSiteOptions, TripReading
 
 app = command_group("A taxi company's export, forecasts and map. Nothing here leaves the site.")
+
+Zone = Annotated[str | None, Option(help="For Unix times and offsets, such as America/Chicago.")]
 
 
 @app.command()
@@ -30,9 +34,10 @@ def grid(
     ] = None,
     as_json: AsJson = False,
     map_file: Annotated[Path | None, Option("--map", help="Write a map of the pickups.", metavar="OUT.html")] = None,
-    timezone: Annotated[str | None, Option(help="For Unix times and offsets, such as America/Chicago.")] = None,
+    timezone: Zone = None,
     cell_metres: Annotated[int | None, Option(min=50, max=100_000, help="A cell's side. The default is 1000.")] = None,
     job: Annotated[Path | None, Option(help="Use this job's area, period and cells.", metavar="JOB.toml")] = None,
+    dataset: Dataset = None,
     config: SiteConfig = DEFAULT_SITE_CONFIG,
     *,
     reading: TripReading,
@@ -40,7 +45,7 @@ def grid(
     """Show what an export holds: the trips used, the rows left out and why, and any gaps."""
     from fedveil_tasks.taxi.commands.grid import show_grid
 
-    show_grid(file, config, reading.keys(), timezone, cell_metres, job, map_file, as_json=as_json)
+    show_grid(file, config, dataset, reading.keys(), timezone, cell_metres, job, map_file, as_json=as_json)
 
 
 @app.command()
@@ -77,3 +82,27 @@ def serve(
 
         torch.set_num_threads(settings.threads)
         serve_forecasts(ForecastService(source, ModelRegistry(settings.state)), listen, token)
+
+
+def check(target: CheckOptions, reading: TripReading, timezone: Zone = None) -> None:
+    """Show what an export of trips holds, as `fedveil taxi grid` does."""
+    from fedveil_tasks.taxi.commands.grid import show_grid
+
+    show_grid(target.file, target.config, target.dataset, reading.keys(), timezone, as_json=target.as_json)
+
+
+def _demo() -> Demo:
+    from fedveil_tasks.taxi.commands.demo import GeneratedCity
+
+    return GeneratedCity()
+
+
+COMMANDS = TaskCommands(
+    app=app,
+    reading=TripReading,
+    job_options=TaxiJobOptions,
+    site_options=TaxiSiteOptions,
+    check=check,
+    demo=_demo,
+    default_for=("demo", "provision", "site init"),
+)

@@ -1,22 +1,19 @@
 """The demo: four taxi companies in a generated city."""
 
-import tempfile
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fedveil.commands.output import say
+from fedveil.commands.task import Demo
 from fedveil.job import Job
 from fedveil.simulation.protocol import Split
-from fedveil_cli.simulation.local import run_local
 from fedveil_tasks.taxi.generated import generate_city
 from fedveil_tasks.taxi.spec import TaxiSpec
 from fedveil_tasks.taxi.trips import Trips, join_trips, write_trips
 
 JOB_FILE = Path(__file__).with_name("demo.toml")
-SITES = [f"generated-{number}" for number in range(1, 5)]
 _CITY_SEED = 2023
 _DATA_FILE = "generated-trips.parquet"
 
@@ -38,14 +35,15 @@ def write_city(path: Path, companies: dict[str, Trips]) -> None:
     write_trips(path, join_trips(parts), np.repeat(list(companies), [len(part) for part in parts]))
 
 
-def run_demo(out: Path) -> None:
-    say("Fedveil demo: four taxi companies in a generated city. None of these trips happened.")
-    with tempfile.TemporaryDirectory(prefix="fedveil-") as temporary:
-        data = Path(temporary) / _DATA_FILE
-        write_city(data, demo_city())
-        run_local(Job.from_file(JOB_FILE), Split(data, "company", None, {}), out, generated=True)
+class GeneratedCity(Demo):
+    introduction = "Fedveil demo: four taxi companies in a generated city. None of these trips happened."
+    job_file = JOB_FILE
+    sites = tuple(f"generated-{number}" for number in range(1, 5))
 
+    def write_data(self, folder: Path) -> Split:
+        write_city(folder / _DATA_FILE, demo_city())
+        return Split(folder / _DATA_FILE, "company", None, {})
 
-def write_site(site: str, folder: Path) -> dict[str, Any]:
-    write_trips(folder / _DATA_FILE, demo_city()[site])
-    return {"task": "taxi", "path": _DATA_FILE, "timezone": _demo_spec().timezone}
+    def write_site(self, site: str, folder: Path) -> dict[str, Any]:
+        write_trips(folder / _DATA_FILE, demo_city()[site])
+        return {"task": "taxi", "path": _DATA_FILE, "timezone": _demo_spec().timezone}

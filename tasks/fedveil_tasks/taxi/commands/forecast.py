@@ -12,9 +12,9 @@ from fedveil.commands import service
 from fedveil.commands.output import format_table, tell, write_output
 from fedveil.errors import FedveilError
 from fedveil.models.folder import open_model
-from fedveil_cli.file_options import parse_area
 from fedveil_client.serving.registry import ModelRegistry
 from fedveil_tasks.taxi.commands.forecast_options import Form, Question, Trial
+from fedveil_tasks.taxi.commands.options import parse_area
 from fedveil_tasks.taxi.commands.site import taxi_site
 from fedveil_tasks.taxi.forecasting import formats, from_export
 from fedveil_tasks.taxi.forecasting.forecaster import Forecaster, Outlook

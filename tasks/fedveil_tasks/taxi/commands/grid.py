@@ -12,13 +12,13 @@ from fedveil.commands.output import print_table, say, tell, to_json, write_outpu
 from fedveil.config import Section
 from fedveil.errors import FedveilError
 from fedveil.job import Job
-from fedveil_tasks.taxi.commands.site import taxi_site
+from fedveil_client.serving.site import site_source
 from fedveil_tasks.taxi.grid import ALWAYS_OPEN, Grid
 from fedveil_tasks.taxi.maps.page import render_map
 from fedveil_tasks.taxi.maps.views import export_view
 from fedveil_tasks.taxi.overview import Overview
 from fedveil_tasks.taxi.reading.export import examine_trips
-from fedveil_tasks.taxi.source import Coverage, TripFormat
+from fedveil_tasks.taxi.source import Coverage, TaxiSource, TripFormat
 from fedveil_tasks.taxi.spec import DEFAULT_CELL_METRES, TaxiSpec, Timezone
 
 _LARGE_FILE_BYTES = 50 * 2**20
@@ -31,11 +31,12 @@ class _Zone(Section):
 def show_grid(
     file: Path | None,
     site_config: Path,
+    dataset: str | None,
     reading: Mapping[str, Any],
     timezone: str | None,
-    cell_metres: int | None,
-    job_file: Path | None,
-    map_file: Path | None,
+    cell_metres: int | None = None,
+    job_file: Path | None = None,
+    map_file: Path | None = None,
     *,
     as_json: bool,
 ) -> None:
@@ -45,7 +46,7 @@ def show_grid(
     coverage: Coverage = ALWAYS_OPEN
     grid = _job_grid(job_file, timezone, cell_metres) if job_file else None
     if file is None:
-        _, source = taxi_site(site_config, otherwise="name an export")
+        _, source = site_source(site_config, "taxi", TaxiSource, "name an export", dataset)
         file, coverage, timezone = source.path, source, timezone or source.timezone
         reading = source.model_dump(mode="json", include=set(TripFormat.model_fields)) | dict(reading)
     layout = config.check(TripFormat, reading, "An option")
