@@ -3,9 +3,7 @@
 import math
 from datetime import UTC, datetime
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
-from fedveil.privacy.display import show_guarantee, show_left, show_spent
+from fedveil.pages import templates_of
 from fedveil.wire import refusals
 from fedveil.wire.site_pb2 import Refusal
 from fedveil_client.reporting.statement import Statement
@@ -14,22 +12,13 @@ _MAX_REFUSALS_SHOWN = 200
 
 
 def render_report(statement: Statement, now: datetime) -> str:
-    templates = Environment(
-        loader=PackageLoader("fedveil_client", "reporting"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
+    templates = templates_of(
+        __package__,
+        time=lambda moment: f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S}",
+        partners=lambda sendings: sorted({site for sending in sendings for site in sending.cohort}),
+        certainty=_certainty,
+        meaning=lambda name: refusals.MEANINGS[Refusal.Value(name)] if name in Refusal.keys() else "",  # noqa: SIM118 (not a dict)
     )
-    templates.filters |= {
-        "spent": show_spent,
-        "left": show_left,
-        "time": lambda moment: f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S}",
-        "partners": lambda sendings: sorted({site for sending in sendings for site in sending.cohort}),
-        "certainty": _certainty,
-        "meaning": lambda name: refusals.MEANINGS[Refusal.Value(name)] if name in Refusal.keys() else "",  # noqa: SIM118 (not a dict)
-    }
-    templates.tests["infinite"] = math.isinf
     return templates.get_template("report.html").render(
         statement=statement,
         budgets=statement.budgets(),
@@ -41,7 +30,6 @@ def render_report(statement: Statement, now: datetime) -> str:
         models=statement.of_kind("model"),
         series=statement.of_kind("approve_series", "withdraw_series"),
         most_refusals=_MAX_REFUSALS_SHOWN,
-        guarantee=show_guarantee,
         now=now,
     )
 

@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
+from fedveil.pages import templates_of
 from fedveil.simulation.protocol import Wording
 from fedveil_cli.simulation.study import plots
 from fedveil_cli.simulation.study.names import ALONE, CONTROLS, METHODS, show_epsilon, title_of
@@ -34,13 +33,7 @@ def render_report(result: Mapping[str, Any], wording: Wording) -> str:
     compared = [site for site in sites if site["gain"] is not None]
     checked = {name: entry for name, entry in entries.items() if "validation_losses" in entry}
 
-    templates = Environment(
-        loader=PackageLoader("fedveil_cli.simulation", "study"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-    )
-    templates.filters |= {"percent": lambda share: f"{share:+.1%}"}
+    templates = templates_of(__package__, percent=lambda share: f"{share:+.1%}")
     return templates.get_template("report.html").render(
         result=result,
         entries=entries,

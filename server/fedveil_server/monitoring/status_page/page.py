@@ -1,16 +1,13 @@
 """Answers a path. The pages show what `fedveil job list` and `fedveil job show` do, and no more."""
 
-import math
 import re
 from collections.abc import Callable
 from datetime import UTC, datetime
 from importlib.resources import files
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
 from fedveil.errors import FedveilError
 from fedveil.monitoring import Page
-from fedveil.privacy.display import show_guarantee, show_spent
+from fedveil.pages import templates_of
 from fedveil.wire import refusals
 from fedveil.wire.control_pb2 import JobStatus, Overview
 from fedveil_server.monitoring.status_page import curves, times
@@ -28,22 +25,10 @@ _HEADERS = {
 }
 _ASSETS = {"/status.css": "text/css", "/refresh.js": "text/javascript", "/icon.svg": "image/svg+xml"}
 
-_TEMPLATES = Environment(
-    loader=PackageLoader("fedveil_server.monitoring", "status_page"),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
+_TEMPLATES = templates_of(
+    __package__, refusal=refusals.describe, moment=times.moment, duration=times.duration, commas="{:,}".format
 )
-_TEMPLATES.filters |= {
-    "spent": show_spent,
-    "refusal": refusals.describe,
-    "moment": times.moment,
-    "duration": times.duration,
-    "commas": "{:,}".format,
-}
-_TEMPLATES.tests["infinite"] = math.isinf
-_TEMPLATES.globals |= {"guarantee": show_guarantee, "curves_of": curves.curves_of, "expiry": times.expiry}
+_TEMPLATES.globals |= {"curves_of": curves.curves_of, "expiry": times.expiry}
 
 
 def answer(path: str, overview: Callable[[], Overview], show: Callable[[str], JobStatus]) -> Page | None:

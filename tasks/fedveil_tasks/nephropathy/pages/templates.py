@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
+from fedveil.pages import templates_of
 from fedveil_tasks.nephropathy.spec import NOTICE
 
 
@@ -12,13 +11,7 @@ def _percent(chance: float) -> str:
     return "under 1%" if chance < 0.01 else "over 99%" if chance > 0.99 else f"{chance:.0%}"
 
 
-_TEMPLATES = Environment(
-    loader=PackageLoader("fedveil_tasks.nephropathy", "pages"),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-)
-_TEMPLATES.filters["percent"] = _percent
+_TEMPLATES = templates_of(__package__, percent=_percent)
 
 
 def fill(template: str, **values: Any) -> str:

@@ -6,13 +6,11 @@ from collections.abc import Mapping
 from importlib.resources import files
 from typing import Any
 
-from jinja2 import Environment, StrictUndefined
+from fedveil.pages import templates_of
 
 
 def render_map(data: Mapping[str, Any] | None) -> str:
-    template, script, style = (
-        files(__package__).joinpath(f"map.{kind}").read_text("utf-8") for kind in ("html", "js", "css")
-    )
+    script, style = (files(__package__).joinpath(f"map.{kind}").read_text("utf-8") for kind in ("js", "css"))
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    page = Environment(autoescape=True, undefined=StrictUndefined).from_string(template)
+    page = templates_of(__package__).get_template("map.html")
     return page.render(data=data, script=script, script_digest=digest, style=style)
