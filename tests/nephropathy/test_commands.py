@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
+from fedveil.plugin.units import Fold, Holdout
 from fedveil_cli.simulation.study.names import METHODS
-from fedveil_tasks.nephropathy.cohort import Part, parts_of
 from fedveil_tasks.nephropathy.simulated import PATIENT_TABLE, write_cohort
 from support.browser import open_page
 from support.commands import ROOT, SEED_THE_DAEMONS, fedveil, real_data, refusal
@@ -78,7 +78,7 @@ def test_predictions_for_the_test_patients_have_the_auc_that_was_reported(run):
     succeeds("nephropathy", "predict", "model", "--data", PATIENT_TABLE, *ATTACHED, "--out", "risks.csv", cwd=folder)
     patients, risks = rows_of(folder / PATIENT_TABLE), rows_of(folder / "risks.csv")
     assert [row["id"] for row in risks] == [row["patient_id"] for row in patients]
-    tested = np.flatnonzero(parts_of([row["id"] for row in risks[:-1]], 0) == Part.TEST)
+    tested = np.flatnonzero(Holdout(0).folds_of([row["id"] for row in risks[:-1]]) == Fold.TEST)
     is_ill = [float(patients[row]["egfr"]) < 60 or float(patients[row]["uacr"]) >= 30 for row in tested]
     assert roc_auc_score(is_ill, [float(risks[row]["risk"]) for row in tested]) == pytest.approx(
         real["metrics"]["auc"], abs=1e-3

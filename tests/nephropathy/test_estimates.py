@@ -7,7 +7,7 @@ from scipy.special import expit
 
 from fedveil.models.file import Estimate, ModelFile
 from fedveil_tasks.nephropathy.estimates import estimate
-from fedveil_tasks.nephropathy.evaluation import count_scores
+from fedveil_tasks.nephropathy.evaluation import scores_of
 from fedveil_tasks.nephropathy.predicting.calibration import calibrated
 from fedveil_tasks.nephropathy.scoring import score
 from fedveil_tasks.nephropathy.spec import UNITS
@@ -26,7 +26,7 @@ def generated(patients, seed=0):
     outputs = torch.tensor(np.column_stack([1.5 * logits + 0.45, *[-np.log(2 / expit(hazard) - 1)] * 5]))
     is_female = random.random(patients) < 0.99
     groups = np.column_stack([is_female, ~is_female, *[np.zeros(patients, bool)] * 3])
-    counts = count_scores(JOB.task, outputs, torch.cat([outcomes, torch.tensor(groups)], 1), np.ones(patients))
+    counts = scores_of(JOB.task, outputs, torch.cat([outcomes, torch.tensor(groups)], 1)).sum(0).numpy()
     return counts, score(JOB.task, outputs, outcomes)
 
 

@@ -6,6 +6,7 @@ import pytest
 import tomli_w
 
 from fedveil import config
+from fedveil.plugin.units import Fold, Holdout
 from fedveil.privacy import timing
 from fedveil.privacy.dpsgd.table import BLANK, Table
 from fedveil.wire.site_pb2 import EVALUATION
@@ -15,7 +16,6 @@ from fedveil_client.reporting.page import render_report
 from fedveil_client.reporting.statement import Statement
 from fedveil_client.settings import SiteSettings
 from fedveil_server.store import State
-from fedveil_tasks.nephropathy.cohort import Part, parts_of
 from fedveil_tasks.nephropathy.images.cache import Cache
 from fedveil_tasks.nephropathy.task import NephropathyTask
 from support.federation import credentials_of
@@ -61,11 +61,11 @@ class Hospital:
 
     def note(self, table, numbers):
         if self.site == "a" and (rows := numbers[numbers != BLANK].tolist()):
-            parts = parts_of(IDS, 0)
+            parts = Holdout(0).folds_of(IDS)
             ids = [
                 each
                 for each, part in zip(IDS, parts, strict=True)
-                if (part == Part.TEST) == (self.release == "evaluation")
+                if (part == Fold.TEST) == (self.release == "evaluation")
             ]
             self.seen.setdefault(self.release, set()).update(ids[row] for row in rows)
 

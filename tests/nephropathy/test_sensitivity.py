@@ -6,15 +6,15 @@ import torch
 
 from fedveil.job.planning import plan_for
 from fedveil.learning.rounds import first_model
+from fedveil.plugin.units import Fold, Holdout
 from fedveil.privacy.accounting import TrainingRound
 from fedveil.privacy.dpsgd.clipping import Clipper
 from fedveil.privacy.dpsgd.step import private_gradients
 from fedveil.privacy.randomness import Randomness
-from fedveil_tasks.nephropathy.cohort import Part, parts_of
 from fedveil_tasks.nephropathy.records import PatientRecords
 from fedveil_tasks.nephropathy.simulated import write_cohort
 from support.hospital import CPU, EVERY_MODALITY, examples_in, kidney_job
-from support.releases import exact_scores, exact_validation
+from support.releases import exact_scores, exact_validation, releasing
 
 IDS = [f"s3-{number:06}" for number in range(24)]
 JOB = kidney_job(task=EVERY_MODALITY, training={"patience": 3})
@@ -41,7 +41,7 @@ def releases(examples, model, clipper):
     (gradient,) = private_gradients(clipper, table, NO_NOISE, Randomness.insecure_from_seed(0))
     return {
         "step": 10 * gradient.numpy(),
-        "patients": records.statistics(plan, lambda _, exact: exact)["patients"],
+        "patients": records.statistics(plan, releasing(JOB.task.build()))["patients"],
         "evaluation": exact_scores(JOB.task.build(), records, plan, statistics, model, np.zeros(1)),
         "validation": exact_validation(JOB.task.build(), records, plan, statistics, model),
     }
@@ -80,18 +80,18 @@ def test_no_patient_changes_anothers_rows(hospital):
 
 def test_the_parts_have_their_shares_and_follow_from_the_id_and_the_seed():
     ids = [str(number) for number in range(20_000)]
-    parts = parts_of(ids, 0)
+    parts = Holdout(0).folds_of(ids)
     assert np.bincount(parts) / len(ids) == pytest.approx([0.2, 0.16, 0.64], abs=0.01)
-    np.testing.assert_array_equal(parts_of(ids[:100:-1], 0), parts[:100:-1])
-    assert (parts_of(ids, 1)[parts == Part.TEST] == Part.TEST).mean() == pytest.approx(0.2, abs=0.03)
+    np.testing.assert_array_equal(Holdout(0).folds_of(ids[:100:-1]), parts[:100:-1])
+    assert (Holdout(1).folds_of(ids)[parts == Fold.TEST] == Fold.TEST).mean() == pytest.approx(0.2, abs=0.03)
 
 
 @pytest.mark.parametrize("evaluate_on", ["test", "validation"])
 def test_no_test_patient_is_trained_on_or_seen_while_tuning(hospital, evaluate_on):
     job, everyone = kidney_job(task=EVERY_MODALITY | {"evaluate_on": evaluate_on}), hospital()
-    records, parts = PatientRecords(everyone, job.task), dict(zip(IDS, parts_of(IDS, 0), strict=True))
-    scored = Part[evaluate_on.upper()]
+    records, parts = PatientRecords(everyone, job.task), dict(zip(IDS, Holdout(0).folds_of(IDS), strict=True))
+    scored = Fold[evaluate_on.upper()]
     assert {parts[each] for each in records.scored().ids} == {scored}
-    assert {parts[each] for each in records.unscored().ids} == {part for part in Part if part > scored}
+    assert {parts[each] for each in records.unscored().ids} == {part for part in Fold if part > scored}
     table = records.table("training", plan_for(job), {"patients": np.array([-5, 0, 0])}, CPU)
     assert (len(table.labels), table.released_size) == (len(records.unscored()), 10)

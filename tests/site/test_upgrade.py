@@ -16,6 +16,7 @@ import pytest
 
 from fedveil import config
 from fedveil.errors import FedveilError
+from fedveil.plugin.register import FILE, Register
 from fedveil.plugin.task import Workspace
 from fedveil.wire.site_pb2 import Join, Request
 from fedveil_client.daemon.run import open_datasets
@@ -23,7 +24,6 @@ from fedveil_client.ledger.audit_log import AuditLog
 from fedveil_client.serving.registry import ModelRegistry, NoModel
 from fedveil_client.settings import SiteSettings
 from fedveil_server.store import State
-from fedveil_tasks.nephropathy.register import FILE, Register
 from fedveil_tasks.taxi.serving.forecasts import ForecastService
 from support.federation import SITES
 from support.hospital import CPU, PATIENTS_EACH, kidney_job, make_hospitals

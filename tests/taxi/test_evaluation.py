@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
+import torch
 from sklearn.metrics import accuracy_score, balanced_accuracy_score, log_loss
 
-from fedveil_tasks.taxi.evaluation import count_scores, estimate
+from fedveil_tasks.taxi.evaluation import estimate, scores_of
 
 PRIOR = np.array([0.7, 0.2, 0.07, 0.03])
 
@@ -17,7 +18,7 @@ def scored():
         "balanced_accuracy": balanced_accuracy_score(levels, (probabilities / PRIOR).argmax(1)),
         "log_loss": log_loss(levels, probabilities),
     }
-    return count_scores(probabilities, levels, np.ones(len(levels), bool), PRIOR), exact
+    return scores_of(torch.tensor(probabilities), torch.tensor(levels)[:, None], PRIOR).sum(0).numpy(), exact
 
 
 def test_without_noise_the_counts_give_scikit_learns_metrics(scored):

@@ -16,7 +16,7 @@ from fedveil_tasks.taxi.records import TaxiRecords
 from fedveil_tasks.taxi.source import Coverage, Gap
 from fedveil_tasks.taxi.trips import Trips
 from support.jobs import small_city, small_job
-from support.releases import exact_scores, exact_validation
+from support.releases import exact_scores, exact_validation, releasing
 
 CPU = torch.device("cpu")
 BOTH_ENDS = {"events": "pickups-and-dropoffs"}
@@ -31,7 +31,7 @@ class Neighbours:
         self.whole = self.records_of(self.trips)
         source = Randomness.insecure_from_seed(0)
         self.statistics = self.whole.statistics(
-            self.plan, lambda name, exact: add_noise(exact, self.plan.release_of(name), source)
+            self.plan, releasing(self.task, lambda name, exact: add_noise(exact, self.plan.release_of(name), source))
         )
 
     def records_of(self, trips):
@@ -48,7 +48,7 @@ class Neighbours:
             exact[name] = value
             return self.statistics[name]
 
-        records.statistics(self.plan, note)
+        records.statistics(self.plan, releasing(self.task, note))
         return exact
 
 
@@ -119,7 +119,10 @@ def test_a_site_without_trips_still_has_a_table():
     data = Neighbours()
     empty = data.records_of(data.trips.select(np.arange(0)))
     table = empty.table(
-        "training", data.plan, empty.statistics(data.plan, lambda _, exact: exact - np.arange(exact.shape[-1])), CPU
+        "training",
+        data.plan,
+        empty.statistics(data.plan, releasing(data.task, lambda _, exact: exact - np.arange(exact.shape[-1]))),
+        CPU,
     )
     assert table.released_size == len(data.grid.training)
     assert table.features.isfinite().all()
@@ -178,7 +181,9 @@ def test_the_memory_estimate_covers_the_tables_when_every_cell_is_active():
     records = TaxiRecords(grid, grid.locate(small_city()["generated-4"]))
     tracemalloc.start()
     try:
-        table = records.table("training", plan, records.statistics(plan, lambda _, exact: exact + 1000), CPU)
+        table = records.table(
+            "training", plan, records.statistics(plan, releasing(task, lambda _, exact: exact + 1000)), CPU
+        )
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()

@@ -9,13 +9,15 @@ from typing import Protocol
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from fedveil.job import Job
 from fedveil.learning.local import LocalTrainer
 from fedveil.learning.weights import get_weights, set_weights
+from fedveil.plugin.scoring import sum_of_scores
 from fedveil.plugin.task import Part, Records, Statistics, Task, Vector
 from fedveil.privacy.accounting import TrainingRound
+from fedveil.privacy.bounds import Contributions, clipped_sum
 from fedveil.privacy.dpsgd.batches import Batches, outputs_for_all
 from fedveil.privacy.dpsgd.clipping import Clipper
 from fedveil.privacy.dpsgd.table import Table
@@ -26,8 +28,17 @@ from fedveil.privacy.timing import seconds_of_work
 from fedveil.secagg import fixed_point
 from fedveil.secagg.fixed_point import Ring
 from fedveil.wire.codec import GlobalModel
-from fedveil.wire.site_pb2 import SUMMARY, TRAINING, VALIDATION, Purpose
+from fedveil.wire.site_pb2 import EVALUATION, SUMMARY, TRAINING, VALIDATION, Purpose
 from fedveil_client.ledger.terms import ROUND
+
+_PARTS: dict[Purpose, Part] = {TRAINING: "training", VALIDATION: "validation", EVALUATION: "evaluation"}
+
+
+def is_planned(purpose: Purpose, plan: Plan) -> bool:
+    """Whether the job makes sums of this kind."""
+    return bool(
+        {TRAINING: plan.max_rounds, VALIDATION: plan.validation, EVALUATION: plan.evaluation}.get(purpose, True)
+    )
 
 
 class Account(Protocol):
@@ -63,9 +74,10 @@ class JoinedJob:
 
     def prepare(self) -> None:
         """Does all the work whose amount depends on the records. What is left has a public shape."""
-        parts: list[Part] = ["training", "evaluation"]
-        for part in [*parts, "validation"] if self._plan.validation else parts:
-            self._table(part)
+        _ = self.statistics
+        for purpose, part in _PARTS.items():
+            if is_planned(purpose, self._plan):
+                self._table(part)
 
     def seconds_for(self, purpose: Purpose) -> float:
         """How long a contribution takes on this machine. It is measured on blank units, so it is public."""
@@ -77,10 +89,8 @@ class JoinedJob:
             blank, one_step = self._table("training").without_units(), replace(self._plan.round, steps=1)
             trainer = self._new_trainer(copy.deepcopy(self._network), blank, one_step, randomness)
             return self._plan.round.steps * seconds_of_work(partial(trainer.update, get_weights(self._network)))
-        blank = self._table("validation" if purpose == VALIDATION else "evaluation").without_units()
-        if purpose == VALIDATION:
-            return seconds_of_work(lambda: task.validation_loss(*self._outputs_for(blank, randomness)))
-        return seconds_of_work(lambda: task.scores(*self._outputs_for(blank, randomness), np.ones(task.summary_size)))
+        blank = self._table(_PARTS[purpose]).without_units()
+        return seconds_of_work(partial(self._exact_scores, purpose, blank, np.ones(task.summary_size), randomness))
 
     def contribution(self, purpose: Purpose, model: GlobalModel) -> Ring:
         if purpose == SUMMARY:
@@ -129,24 +139,29 @@ class JoinedJob:
         assert release is not None
         self._ledger.charge(self._id, release.name)
         set_weights(self._network, model.weights)
-        exact = self._task.validation_loss(*self._outputs_for(table, self._randomness))
+        exact = self._exact_scores(VALIDATION, table, model.summary, self._randomness)
         return add_noise(exact, release, self._randomness)
 
     def _evaluate(self, model: GlobalModel) -> Vector:
         release, table = self._plan.evaluation, self._table("evaluation")
+        assert release is not None
 
         def noised_scores() -> Vector:
             set_weights(self._network, model.weights)
-            exact = self._task.scores(*self._outputs_for(table, self._randomness), model.summary)
+            exact = self._exact_scores(EVALUATION, table, model.summary, self._randomness)
             return add_noise(exact, release, self._randomness)
 
         about = hashlib.sha256(model.weights.tobytes() + model.summary.tobytes()).hexdigest()
         return self._ledger.release(self._id, release.name, about, noised_scores)
 
-    def _outputs_for(self, table: Table, randomness: Randomness) -> tuple[Tensor, Tensor, Tensor]:
-        everyone = Batches(table, 1, Clipper(self._network, self._task.loss))
-        return outputs_for_all(self._network, everyone, randomness)
+    def _exact_scores(self, purpose: Purpose, table: Table, summary: Vector, randomness: Randomness) -> Vector:
+        task, declared = self._task, self._task.sensitivities
+        statistic = declared.validation if purpose == VALIDATION else declared.evaluation
+        assert statistic is not None
+        scorer = task.validation_loss if purpose == VALIDATION else task.scorer(summary)
+        outputs = outputs_for_all(self._network, Batches(table, 1, Clipper(self._network, task.loss)), randomness)
+        return sum_of_scores(statistic, scorer, *outputs, is_vectorised=task.is_vectorised)
 
-    def _release_statistic(self, name: str, exact: Vector) -> Vector:
-        release = self._plan.release_of(name)
+    def _release_statistic(self, name: str, rows: Contributions) -> Vector:
+        release, exact = self._plan.release_of(name), clipped_sum(self._task.sensitivities.by_name[name].bound, rows)
         return self._ledger.release(self._id, name, "", lambda: add_noise(exact, release, self._randomness))

@@ -19,8 +19,8 @@ from fedveil.secagg.participants import ProtocolError
 from fedveil.storage import state_of
 from fedveil.wire import site_pb2
 from fedveil.wire.codec import GlobalModel
-from fedveil.wire.site_pb2 import VALIDATION, Purpose, Refusal
-from fedveil_client.daemon.joined_job import JoinedJob
+from fedveil.wire.site_pb2 import Purpose, Refusal
+from fedveil_client.daemon.joined_job import JoinedJob, is_planned
 from fedveil_client.ledger.ledger import Ledger
 from fedveil_client.refusal import Refused
 from fedveil_client.settings import SiteSettings
@@ -69,8 +69,8 @@ class PacedJob:
             self._fault = None
 
     def contribution(self, purpose: Purpose, model: GlobalModel) -> Ring:
-        if purpose == VALIDATION and self._plan.validation is None:
-            raise ProtocolError("the job has no early stopping")
+        if not is_planned(purpose, self._plan):
+            raise ProtocolError(f"the job's plan has no {Purpose.Name(purpose).lower()}")
         self.check_readable()
         work = self._work or self._read()
         with self._time_for_reading() as schedule:

@@ -72,9 +72,9 @@ class Terms(BaseModel):
             order=float(ORDERS[np.argmax(accounting.allowance(cap.epsilon, cap.delta) / plan.cost())]),
             items={
                 **{release.name: item(release.name, release) for release in plan.statistics},
-                ROUND: item(ROUND, plan.round, plan.max_rounds),
+                **({ROUND: item(ROUND, plan.round, plan.max_rounds)} if plan.max_rounds else {}),
                 **{check.name: item(check.name, check, plan.max_validations, "validation") for check in checks},
-                plan.evaluation.name: item(plan.evaluation.name, plan.evaluation, part="evaluation"),
+                **{each.name: item(each.name, each, part="evaluation") for each in [plan.evaluation] if each},
             },
         )
 

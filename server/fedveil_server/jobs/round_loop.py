@@ -64,6 +64,8 @@ class RoundLoop:
         progress = self._progress
         if not progress.has_summary:
             self._summarise()
+        if not self._job.evaluates:
+            return ""
         note = self.train()
         # Also when the figures are known, since a crash may have come before the model's file had them.
         progress.accept_released(progress.released or self._evaluate())
@@ -81,7 +83,11 @@ class RoundLoop:
 
     def _summarise(self) -> None:
         summary, sites = self._sums.make(SUMMARY, 0, self._progress.model, _read_counts)
-        self._task.check_summary(plan_for(self._job), summary, len(sites))
+        plan = plan_for(self._job)
+        if self._job.evaluates:
+            self._task.check_summary(plan, summary, len(sites))
+        else:
+            self._progress.accept_released(self._task.report(plan, summary, None, len(sites)))
         self._progress.accept_summary(summary)
 
     def _run_rounds(self) -> None:
@@ -132,7 +138,7 @@ class RoundLoop:
 
     def _evaluate(self) -> Released:
         total, sites = self._sums.make(EVALUATION, self._progress.rounds_done, self._progress.model, _read_counts)
-        return self._task.estimate(plan_for(self._job), total, len(sites))
+        return self._task.report(plan_for(self._job), self._progress.model.summary, total, len(sites))
 
     def _why_it_stopped(self) -> str:
         training, done = self._job.training, self._progress.rounds_done

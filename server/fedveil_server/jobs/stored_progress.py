@@ -63,7 +63,8 @@ class StoredProgress(Progress):
     def accept_released(self, released: Released) -> None:
         super().accept_released(released)
         self._store.set_released_metrics(self._id, released)
-        self._save_checkpoint(self.kept_round)
+        if self._job.trains:
+            self._save_checkpoint(self.kept_round)
 
     def _record_check(self, check: Check) -> None:
         self._store.set_check(self._id, check)

@@ -55,7 +55,8 @@ class Privacy(Section):
 
 
 class Training(Section):
-    rounds: int = Field(ge=1, le=100_000)
+    rounds: int = Field(ge=0, le=100_000)
+    """With 0 the job trains nothing. It releases the task's statistics, and evaluates any model that it starts from."""
     steps_per_round: int = Field(default=20, ge=1, le=10_000)
     sample_rate: float = Field(default=0.05, ge=1e-5, le=1)
     clip: float = Field(default=10.0, ge=1e-3, le=MAX_CLIP)
@@ -72,7 +73,7 @@ class Training(Section):
 
     @property
     def reserved_retries(self) -> int:
-        return math.ceil(self.rounds / 10) if self.retries is None else self.retries
+        return math.ceil(self.rounds / 10) if self.retries is None or not self.rounds else self.retries
 
     @property
     def most_rounds(self) -> int:
@@ -139,7 +140,7 @@ class Job(Section):
     ethics: _Words | None = Field(default=None, exclude_if=_is_unset)
     """The reference of an ethics approval."""
     privacy: Privacy
-    training: Training
+    training: Training = Training(rounds=0)
     federation: Federation = Federation()
     personalisation: Personalisation = Personalisation()
     recur: Recurrence | None = None
@@ -156,6 +157,25 @@ class Job(Section):
     def stated(self) -> dict[str, str]:
         """Those of the STATED_KEYS that the job has."""
         return {key: text for key in STATED_KEYS if (text := getattr(self, key))}
+
+    @model_validator(mode="after")
+    def _check_training(self) -> Self:
+        has_model = self.task.sensitivities().evaluation is not None
+        if has_model and "training" not in self.model_fields_set:
+            raise ValueError("[training] is required; give it rounds = 0 if the job is to train nothing")
+        if not has_model and self.evaluates:
+            raise ValueError(f"the task {self.task.kind} has no model, so leave [training] and --from-model out")
+        return self
+
+    @property
+    def trains(self) -> bool:
+        """Whether the job makes a model. Otherwise its released figures are all that it leaves."""
+        return self.training.rounds > 0
+
+    @property
+    def evaluates(self) -> bool:
+        """Whether the job has a model to score: its own, or one that it was given."""
+        return self.trains or bool(self.started_from)
 
     def to_json(self) -> str:
         return self.model_dump_json()

@@ -1,5 +1,6 @@
 """Turns a job into its privacy plan. Each site does this for itself, so the server never sets the noise."""
 
+from dataclasses import replace
 from functools import lru_cache
 
 from fedveil.errors import FedveilError
@@ -15,12 +16,15 @@ def plan_for(job: Job) -> Plan:
     schedule = Schedule(
         training.most_rounds, training.steps_per_round, training.sample_rate, training.clip, training.validations
     )
-    if schedule.validations and job.task.sensitivities().validation is None:
+    sensitivities = job.task.sensitivities()
+    if not job.evaluates:
+        sensitivities = replace(sensitivities, evaluation=None)
+    if schedule.validations and sensitivities.validation is None:
         raise FedveilError(f"training.patience: the task {job.task.kind} has no early stopping.")
     if not privacy.noise:
-        return without_noise(job.task.sensitivities(), schedule)
+        return without_noise(sensitivities, schedule)
     assert privacy.epsilon is not None and privacy.delta is not None
     try:
-        return _calibrate(job.task.sensitivities(), schedule, privacy.epsilon, privacy.delta)
+        return _calibrate(sensitivities, schedule, privacy.epsilon, privacy.delta)
     except ValueError as error:
         raise FedveilError(f"privacy.epsilon: {error}.") from None

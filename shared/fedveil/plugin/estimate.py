@@ -1,6 +1,10 @@
 """A released figure."""
 
+import re
 from dataclasses import dataclass
+
+MAX_FIGURES = 5_000
+FIGURE_NAME = re.compile(r"[a-z0-9_]{1,64}")
 
 
 @dataclass(frozen=True)

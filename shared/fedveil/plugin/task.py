@@ -1,29 +1,38 @@
-"""What the server, the daemon, `fedveil local` and `fedveil compare` need from a task."""
+"""What the server and the daemon need from a task. A task suggests values and bounds, and the core enforces them.
 
+Most tasks extend TableTask instead, which provides all of this from a few functions of one unit's rows.
+"""
+
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import ClassVar, Literal
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from fedveil.plugin.estimate import Estimate
 from fedveil.plugin.source import Source
+from fedveil.privacy.bounds import Contributions
+from fedveil.privacy.bounds import Vector as Vector
 from fedveil.privacy.dpsgd.table import Table
 from fedveil.privacy.plan import Plan
-
-Vector = NDArray[np.float64]
+from fedveil.privacy.sensitivity import Sensitivities
 
 Statistics = Mapping[str, Vector]
 """A site's noised statistics by name, released once for a job. Whatever follows from them alone is free."""
 
 Part = Literal["training", "validation", "evaluation"]
 
-AddNoise = Callable[[str, Vector], Vector]
-"""Takes the name of one of the plan's statistics and its exact value, and returns it noised."""
+Release = Callable[[str, Contributions], Vector]
+"""Takes a statistic's name and what each row adds to it. The core clips, sums, charges, and returns the noised sum."""
+
+Scorer = Callable[[Tensor, Tensor], Tensor]
+"""Takes the outputs and the labels of a batch of one example, and gives what that example adds to a statistic."""
+
+_SIGMAS_IN_95_PERCENT = 1.96
 
 
 @dataclass(frozen=True)
@@ -31,7 +40,7 @@ class Workspace:
     """What a site lends to a task while it reads."""
 
     folder: Path
-    """The task's own, within the site's state. It may not exist yet."""
+    """The data set's own, within the site's state. It may not exist yet."""
     device: torch.device
     is_charged: bool = False
     """Whether earlier jobs were charged to the data set, so that what they left in the folder must be there."""
@@ -39,59 +48,91 @@ class Workspace:
     """Where the task keeps a secret key for what it stores in the folder. It lies outside the site's state."""
     job_id: str = ""
     """A job that is read again after a restart must gain no unit, since its noised count bounds every shape."""
+    open_jobs: frozenset[str] | None = None
+    """The jobs that may still read the data set, if that is known. What is kept for any other can go."""
 
 
-class Records(Protocol):
+class Records:
     """One site's private data. Nothing here may raise, or change shape, because of what a record holds."""
 
-    def statistics(self, plan: Plan, add_noise: AddNoise) -> Statistics: ...
+    def statistics(self, plan: Plan, release: Release) -> Statistics:
+        """Releases each of the plan's statistics. A later one may depend on the noised value of an earlier one."""
+        raise NotImplementedError
 
     def table(self, part: Part, plan: Plan, statistics: Statistics, device: torch.device) -> Table:
-        """Its padded size must follow from the survey and from public facts."""
+        """The examples of one part. Its padded size must follow from the statistics and from public facts."""
+        raise NotImplementedError
 
     def follow_opt_outs(self, source: Source) -> int | None:
         """Withdraws from every table the units that have opted out by now, under the source as it now stands.
 
         Returns how many have, the first time and whenever the site's list has changed. Otherwise it returns None.
         """
+        return None
 
 
-class Task(Protocol):
-    @property
-    def summary_size(self) -> int: ...
+class Task:
+    """The work of one job. A task without a model needs only `read`."""
 
-    @property
-    def scores_size(self) -> int: ...
+    is_vectorised: ClassVar[bool] = False
+    """Whether `scorer` and `validation_loss` run under torch.func.vmap and never raise. That is far quicker."""
 
-    def model(self) -> nn.Module: ...
+    def __init__(self, sensitivities: Sensitivities) -> None:
+        self.sensitivities = sensitivities
 
-    def memory_needed(self, plan: Plan) -> int:
-        """The most bytes that the job's tables and batches can take, from public facts alone."""
+    def read(self, source: Source, workspace: Workspace) -> Records:
+        """Reads a site's data set. No unit may change another's rows, which `fedveil task check` measures."""
+        raise NotImplementedError
 
-    def loss(self, outputs: Tensor, labels: Tensor) -> Tensor: ...
+    def model(self) -> nn.Module:
+        """A new network."""
+        return nn.Sequential()
 
-    def scores(self, outputs: Tensor, labels: Tensor, is_filled: Tensor, summary: Vector) -> Vector:
-        """Exact, and within the evaluation's sensitivity whatever the outputs and summary. The caller noises it.
+    def loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        """The loss of a batch of one example."""
+        raise NotImplementedError
 
-        A slot that is not filled adds nothing, and takes as much work as any other.
-        """
+    def scorer(self, summary: Vector) -> Scorer:
+        """What a held-out example adds to the evaluation. `summary` comes from the server, so it may be anything."""
+        raise NotImplementedError
 
-    def validation_loss(self, outputs: Tensor, labels: Tensor, is_filled: Tensor) -> Vector:
-        """A summed loss and a weight, whose ratio is the mean. The rules are those of `scores`."""
+    def validation_loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        """What a held-out example adds to a check for early stopping: its loss, and its weight."""
+        raise NotImplementedError
+
+    def report(self, plan: Plan, summary: Vector, scores: Vector | None, sites: int) -> dict[str, Estimate]:
+        """The job's results, from the sums over the sites. `scores` is None if the job evaluates no model."""
+        figures, values = {}, iter(summary.tolist())
+        for statistic in self.sensitivities.statistics:
+            margin = _SIGMAS_IN_95_PERCENT * plan.release_of(statistic.name).sigma * math.sqrt(sites)
+            for number, value in zip(range(statistic.summed), values, strict=False):
+                name = statistic.name if statistic.summed == 1 else f"{statistic.name}_{number}"
+                figures[name] = Estimate(value, value - margin, value + margin)
+        return figures
+
+    def check_summary(self, plan: Plan, summary: Vector, sites: int) -> None:
+        """Raises FedveilError if the summary shows that there is nothing to learn from."""
 
     def warm_up(self, source: Source, workspace: Workspace) -> float:
         """Does the part of reading that touches no record, such as fetching a pretrained encoder.
 
         Returns the most seconds that the job's settings can add to the reading of one unit.
         """
+        return 0
 
-    def read(self, source: Source, workspace: Workspace) -> Records: ...
+    def memory_needed(self, plan: Plan) -> int:
+        """The most bytes that the job's tables and batches can take, from public facts alone."""
+        return 0
 
     def summary(self, statistics: Statistics) -> Vector:
-        """The part of a site's survey that the server sums over sites before the first round."""
+        """The part of a site's statistics that the server sums over the sites before the first round."""
+        return np.concatenate([statistics[each.name].ravel()[: each.summed] for each in self.sensitivities.statistics])
 
-    def check_summary(self, plan: Plan, total: Vector, sites: int) -> None:
-        """Raises FedveilError if the sum shows that there is nothing to learn from."""
+    @property
+    def summary_size(self) -> int:
+        return sum(each.summed for each in self.sensitivities.statistics)
 
-    def estimate(self, plan: Plan, total: Vector, sites: int) -> dict[str, Estimate]:
-        """Metrics from the sum of the sites' noised scores."""
+    @property
+    def scores_size(self) -> int:
+        evaluation = self.sensitivities.evaluation
+        return evaluation.size if evaluation else 0

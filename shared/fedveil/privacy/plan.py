@@ -12,6 +12,8 @@ from fedveil.privacy.sensitivity import Sensitivities, Statistic
 
 _NOISE_RANGE = (0.2, 1e6)
 _NOISE_PRECISION = 1.0001
+# What is left over outweighs rounding.
+_NEARLY_ALL = 1 - 1e-9
 
 
 @dataclass(frozen=True)
@@ -21,8 +23,9 @@ class Plan:
     statistics: tuple[GaussianRelease, ...]
     round: TrainingRound
     max_rounds: int
-    """The job's rounds and its reserve of retries."""
-    evaluation: GaussianRelease
+    """The job's rounds and its reserve of retries. It is 0 if the job does not train."""
+    evaluation: GaussianRelease | None
+    """None if the job has no model to evaluate."""
     validation: GaussianRelease | None
     max_validations: int
 
@@ -31,9 +34,11 @@ class Plan:
 
     def costs_by_part(self, orders: Costs = ORDERS) -> dict[str, Costs]:
         """Under the names of the parts of a Partitions."""
-        training = sum((release.cost(orders) for release in self.statistics), self.max_rounds * self.round.cost(orders))
+        rounds = self.max_rounds * self.round.cost(orders) if self.max_rounds else np.zeros(len(orders))
+        training = sum((release.cost(orders) for release in self.statistics), rounds)
         checks = {"validation": self.max_validations * self.validation.cost(orders)} if self.validation else {}
-        return {"training": training, **checks, "evaluation": self.evaluation.cost(orders)}
+        scores = {"evaluation": self.evaluation.cost(orders)} if self.evaluation else {}
+        return {"training": training, **checks, **scores}
 
     @property
     def epsilon(self) -> float:
@@ -65,13 +70,18 @@ def calibrate(sensitivities: Sensitivities, schedule: Schedule, epsilon: float, 
     """The plan with the least training noise whose epsilon does not pass the target."""
     # A Gaussian release costs rho * order. This is the rho of one that would take the whole budget.
     whole_budget = float(np.max(accounting.allowance(epsilon, delta) / ORDERS))
+    if not schedule.max_rounds:
+        released = filter(None, (*sensitivities.statistics, sensitivities.evaluation))
+        whole_budget *= _NEARLY_ALL / sum(statistic.share for statistic in released)
 
     def release(statistic: Statistic, times: int) -> GaussianRelease:
         sigma = statistic.sensitivity * math.sqrt(times / (2 * statistic.share * whole_budget))
         return GaussianRelease(statistic.name, statistic.sensitivity, sigma)
 
     plan = _plan(sensitivities, schedule, delta, release)
-    releases = [(each, 1) for each in (*plan.statistics, plan.evaluation)]
+    if not schedule.max_rounds:
+        return replace(plan, round=schedule.round(_NOISE_RANGE[1], sensitivities.rows_changed))
+    releases = [(each, 1) for each in (*plan.statistics, plan.evaluation) if each]
     releases += [(plan.validation, plan.max_validations)] if plan.validation else []
     # The margin outweighs rounding, so that the total stays within the target in whatever order it is added.
     other_costs = np.sum([times * each.cost(ORDERS) for each, times in releases], axis=0) + 1e-9
@@ -115,7 +125,7 @@ def _plan(
         statistics=tuple(release(statistic, 1) for statistic in sensitivities.statistics),
         round=schedule.round(0, sensitivities.rows_changed),
         max_rounds=schedule.max_rounds,
-        evaluation=release(sensitivities.evaluation, 1),
+        evaluation=release(sensitivities.evaluation, 1) if sensitivities.evaluation else None,
         validation=release(sensitivities.validation, checks) if sensitivities.validation and checks else None,
         max_validations=checks,
     )

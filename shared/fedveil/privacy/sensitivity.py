@@ -3,16 +3,35 @@
 from dataclasses import dataclass
 from datetime import date, timedelta
 
+from fedveil.privacy.bounds import Bound, Histogram
+
 
 @dataclass(frozen=True)
 class Statistic:
-    """A vector that a task releases once, and the share of the job's budget that it gets."""
+    """A sum over rows that a job releases with noise. The core clips each row to the bound."""
 
     name: str
-    sensitivity: float
+    bound: Bound | Histogram
     share: float
+    """Of the job's budget. A job that does not train divides all of its budget in proportion to the shares."""
     meaning: str
     """In plain words, for the plan and the site's report."""
+    rows: int = 1
+    """How many of the rows one unit can add or change."""
+    changes_rows: bool = False
+    """Whether a unit changes rows of a fixed table. Otherwise it adds its rows."""
+    summed: int = 0
+    """How many of its first entries the server sums over the sites. The others stay at the site."""
+
+    @property
+    def sensitivity(self) -> float:
+        return self.rows * (self.bound.diameter if self.changes_rows else self.bound.norm)
+
+    @property
+    def size(self) -> int:
+        """The number of entries. Only a histogram leaves that open."""
+        assert isinstance(self.bound, Bound)
+        return self.bound.size
 
 
 @dataclass(frozen=True)
@@ -25,15 +44,20 @@ class Sensitivities:
     rows_changed: int | None
     """How many rows of a fixed table a unit can change, or None where a unit is one row, added or removed."""
     statistics: tuple[Statistic, ...]
-    evaluation: Statistic
+    evaluation: Statistic | None = None
+    """The held-out examples' scores. It is None if the task has no model."""
     validation: Statistic | None = None
     """One check of the loss for early stopping. All of a job's checks divide its share."""
 
     @property
     def meanings(self) -> dict[str, str]:
         """Of each statistic, by name."""
+        return {name: statistic.meaning for name, statistic in self.by_name.items()}
+
+    @property
+    def by_name(self) -> dict[str, Statistic]:
         statistics = (*self.statistics, self.evaluation, self.validation)
-        return {statistic.name: statistic.meaning for statistic in statistics if statistic}
+        return {statistic.name: statistic for statistic in statistics if statistic}
 
 
 @dataclass(frozen=True, order=True)
@@ -67,7 +91,7 @@ class Partitions:
     """Whose records a job reads. Each unit has one date: a trip its pickup's, a patient the day first seen."""
 
     training: tuple[Days, ...]
-    """The dates that the survey and the rounds can depend on."""
+    """The dates that the statistics and the rounds can depend on."""
     validation: tuple[Days, ...]
     """The dates that early stopping can depend on, if the job has it."""
     evaluation: tuple[Days, ...]

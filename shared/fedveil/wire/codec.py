@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,11 +9,9 @@ from numpy.typing import NDArray
 
 from fedveil.identity.roster import Roster
 from fedveil.models.file import Estimate, Released
+from fedveil.plugin.estimate import FIGURE_NAME, MAX_FIGURES
 from fedveil.secagg.participants import Participants, ProtocolError
 from fedveil.wire import PROTOCOL_VERSION, site_pb2
-
-_MAX_FIGURES = 200
-_FIGURE_NAME = re.compile(r"[a-z0-9_]{1,64}")
 
 
 @dataclass(frozen=True)
@@ -37,7 +34,7 @@ def decode_model(message: site_pb2.Model, weights: int, summary_size: int) -> Gl
 
 
 def decode_released(message: site_pb2.Finish) -> Released:
-    if len(message.released) > _MAX_FIGURES or not all(map(_FIGURE_NAME.fullmatch, message.released)):
+    if len(message.released) > MAX_FIGURES or not all(map(FIGURE_NAME.fullmatch, message.released)):
         raise ProtocolError("the evaluation has too many figures, or one with a strange name")
     figures = {name: (each.value, each.low, each.high) for name, each in sorted(message.released.items())}
     if not np.isfinite(list(figures.values())).all():

@@ -1,31 +1,12 @@
-"""Which patients a job reads, and which part each is in. Both follow from that patient's own record alone."""
-
-import hmac
-from collections.abc import Sequence
-from enum import IntEnum
+"""Which patients a job reads. That follows from each patient's own record alone."""
 
 import numpy as np
 
 from fedveil.plugin.cohorts import days_of
-from fedveil_tasks.nephropathy.reading.charts import Charts, Integers, Mask, Numbers, day_of
+from fedveil.plugin.register import Register
+from fedveil_tasks.nephropathy.reading.charts import Charts, Mask, Numbers, day_of
 from fedveil_tasks.nephropathy.reading.patient_table import PATIENTS
-from fedveil_tasks.nephropathy.register import Register
 from fedveil_tasks.nephropathy.spec import NephropathySpec
-
-_TEST_SHARE, _VALIDATION_SHARE = 0.2, 0.16
-
-
-class Part(IntEnum):
-    TEST = 0
-    VALIDATION = 1
-    TRAINING = 2
-
-
-def parts_of(ids: Sequence[str], seed: int) -> Integers:
-    key = str(seed).encode()
-    draws = np.frombuffer(b"".join(hmac.digest(key, each.encode(), "sha256")[:4] for each in ids), ">u4") / 2**32
-    parts: Integers = np.digitize(draws, [_TEST_SHARE, _TEST_SHARE + _VALIDATION_SHARE])
-    return parts
 
 
 def in_cohorts(charts: Charts, spec: NephropathySpec, otherwise: str | None, register: Register | None) -> Mask:

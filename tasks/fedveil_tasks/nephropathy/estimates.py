@@ -5,10 +5,10 @@ from scipy.special import expit, logit
 
 from fedveil.models.file import Estimate
 from fedveil.plugin.task import Vector
-from fedveil_tasks.nephropathy.evaluation import BINS, Counts
-from fedveil_tasks.nephropathy.examples import GROUPS
+from fedveil_tasks.nephropathy.evaluation import Counts
 from fedveil_tasks.nephropathy.reading.charts import Mask, Numbers
-from fedveil_tasks.nephropathy.spec import RISK_EDGES, NephropathySpec
+from fedveil_tasks.nephropathy.sensitivity import BINS
+from fedveil_tasks.nephropathy.spec import GROUPS, RISK_EDGES, NephropathySpec
 
 INTERCEPT, SLOPE, EVENT_RATIO = "calibration_intercept", "calibration_slope", "observed_over_expected"
 BIN_ENDS = np.array([0, *RISK_EDGES, 1])

@@ -3,15 +3,16 @@
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from torch import Tensor
+from torch.nn.functional import softplus
 
 from fedveil.plugin.task import Vector
-from fedveil_tasks.nephropathy.examples import GROUPS
-from fedveil_tasks.nephropathy.model import by_year, losses, risks
-from fedveil_tasks.nephropathy.reading.charts import Integers, Numbers
-from fedveil_tasks.nephropathy.spec import GROUP_WEIGHT, MAX_CHECK_LOSS, RISK_EDGES, UNITS, NephropathySpec
+from fedveil_tasks.nephropathy.model import bounded, by_year, losses
+from fedveil_tasks.nephropathy.reading.charts import Numbers
+from fedveil_tasks.nephropathy.sensitivity import BINS
+from fedveil_tasks.nephropathy.spec import GROUP_WEIGHT, GROUPS, MAX_CHECK_LOSS, RISK_EDGES, UNITS, NephropathySpec
 
-BINS = len(RISK_EDGES) + 1
 _DETECTION_SHAPE = (1 + len(GROUPS), 2, BINS)
 _MAX_SURPRISE = 2.0
 
@@ -48,33 +49,30 @@ class Counts:
         return np.concatenate([self.detection.ravel(), self.progression.ravel(), self.surprise])
 
 
-def count_scores(spec: NephropathySpec, outputs: Tensor, labels: Tensor, shares: Numbers) -> Vector:
-    """Of one visit for each patient. `labels` are the outcomes and then the groups. A blank slot's share is zero."""
-    chances, nothing = risks(outputs), np.zeros(0)
-    detection = progression = surprise = nothing
+def scores_of(spec: NephropathySpec, outputs: Tensor, labels: Tensor) -> Tensor:
+    """What each visit adds to the Counts. `labels` are the outcomes and then the groups."""
+    outputs, labels, parts = bounded(outputs), labels.double(), []
     if spec.detects:
-        label = labels[:, 0].numpy()
-        members = [np.ones(len(label), bool), *(labels[:, -len(GROUPS) :].numpy() == 1).T]
-        bins = _bins(chances[:, 0])
-        detection = np.array([[_sums(bins, shares * (own & (label == y))) for y in (0, 1)] for own in members])
+        groups = torch.cat([torch.ones_like(labels[:, :1]), labels[:, -len(GROUPS) :]], 1)
+        is_label = labels[:, :1] == torch.arange(2)
+        parts.append(
+            groups[:, :, None, None] * is_label[:, None, :, None] * _in_bins(outputs[:, :1].sigmoid())[:, None, None]
+        )
     if spec.follows:
-        came, at_risk = (each.double().numpy() for each in by_year(labels, spec.years))
-        bins = _bins(chances[:, -1])
-        progression = np.array([_sums(bins, shares * at_risk.mean(1)), _sums(bins, shares * came.sum(1))])
-        unexpected = (came - at_risk * outputs[:, 1:].sigmoid().numpy()).sum(1)
-        surprise = np.array([shares @ unexpected.clip(-_MAX_SURPRISE, _MAX_SURPRISE)])
-    return Counts(detection, progression, surprise).flat() * Counts.weights(spec).flat()
+        came, at_risk = by_year(labels, spec.years)
+        in_bins = _in_bins(-torch.expm1(-softplus(outputs[:, 1:]).sum(1, keepdim=True)))
+        unexpected = (came - at_risk * outputs[:, 1:].sigmoid()).sum(1, keepdim=True)
+        parts += [in_bins * at_risk.mean(1, keepdim=True), in_bins * came.sum(1, keepdim=True)]
+        parts.append(unexpected.clamp(-_MAX_SURPRISE, _MAX_SURPRISE))
+    return torch.cat([part.flatten(1) for part in parts], 1) * torch.from_numpy(Counts.weights(spec).flat())
 
 
-def check_loss(outputs: Tensor, labels: Tensor, shares: Numbers) -> Vector:
-    each = losses(outputs, labels.double()).numpy().clip(0, MAX_CHECK_LOSS)
-    scaled: Vector = np.array([shares @ each, shares.sum()]) * (UNITS / MAX_CHECK_LOSS)
-    return scaled
+def check_loss(outputs: Tensor, labels: Tensor) -> Tensor:
+    """Each visit's loss and weight."""
+    each = losses(bounded(outputs), labels.double()).clamp(0, MAX_CHECK_LOSS)
+    return torch.stack([each, torch.ones_like(each)], 1) * (UNITS / MAX_CHECK_LOSS)
 
 
-def _bins(chances: Numbers) -> Integers:
-    return np.searchsorted(RISK_EDGES, chances, side="right")
-
-
-def _sums(bins: Integers, weights: Numbers) -> Numbers:
-    return np.bincount(bins, weights, minlength=BINS).astype(float)
+def _in_bins(chances: Tensor) -> Tensor:
+    """For a column of chances, whether each lies in each bin."""
+    return (chances >= torch.tensor(RISK_EDGES, dtype=torch.float64)).sum(1, keepdim=True) == torch.arange(BINS)

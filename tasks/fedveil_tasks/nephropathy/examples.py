@@ -12,11 +12,7 @@ from fedveil_tasks.nephropathy.inputs import Inputs, inputs_of
 from fedveil_tasks.nephropathy.limits import visits_within_limit
 from fedveil_tasks.nephropathy.reading.charts import Charts, Integers, Mask, Numbers
 from fedveil_tasks.nephropathy.reading.patient_table import PATIENTS
-from fedveil_tasks.nephropathy.spec import NephropathySpec
-
-SEXES = ("female", "male")
-AGE_BANDS = {"age_under_50": 50, "age_50_to_64": 65, "age_65_up": np.inf}
-GROUPS = (*SEXES, *AGE_BANDS)
+from fedveil_tasks.nephropathy.spec import AGE_BANDS, SEXES, NephropathySpec
 
 
 @dataclass(frozen=True)

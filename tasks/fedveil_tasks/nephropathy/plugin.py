@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING
 from fedveil.errors import FedveilError
 from fedveil.plugin.source import Source
 from fedveil.plugin.spec import Description, TaskSpec
+from fedveil.privacy.sensitivity import Sensitivities
 from fedveil_tasks.nephropathy.catalogue import hash_of, read_catalogue
+from fedveil_tasks.nephropathy.sensitivity import sensitivities_of
 from fedveil_tasks.nephropathy.source import NephropathySource
 from fedveil_tasks.nephropathy.spec import NephropathySpec
 
@@ -18,6 +20,9 @@ class Nephropathy(NephropathySpec):
     simulation = "fedveil_tasks.nephropathy.simulation:PatientSimulation"
     predictor = "fedveil_tasks.nephropathy.predictor:NephropathyModel"
     task_version = "1"
+
+    def sensitivities(self) -> Sensitivities:
+        return sensitivities_of(self)
 
     def check_source(self, source: Source) -> None:
         assert isinstance(source, NephropathySource)

@@ -8,12 +8,12 @@ from typing import Any, Self
 from pydantic import Field, ValidationInfo, field_validator
 
 from fedveil.config import Label, OptionalPath, SettingsPath
+from fedveil.plugin import register
 from fedveil.plugin.cohorts import CohortName
 from fedveil.plugin.source import Source
 from fedveil.tables.format import DateOrder, TableFormat
 from fedveil.tables.headers import simplify
 from fedveil_tasks.nephropathy import catalogue as catalogues
-from fedveil_tasks.nephropathy import register
 from fedveil_tasks.nephropathy.catalogue import Catalogue
 
 _PINNED_ROLES = ("id", "first_seen")

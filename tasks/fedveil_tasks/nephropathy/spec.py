@@ -11,7 +11,7 @@ from fedveil.errors import FedveilError
 from fedveil.plugin import cohorts
 from fedveil.plugin.cohorts import CohortName
 from fedveil.plugin.spec import TaskSpec
-from fedveil.privacy.sensitivity import Partitions, Sensitivities, Statistic
+from fedveil.privacy.sensitivity import Partitions
 from fedveil_tasks.nephropathy import catalogue as catalogues
 from fedveil_tasks.nephropathy.catalogue import MODALITIES, Catalogue, Modality, Name
 from fedveil_tasks.nephropathy.images.networks import PRETRAINED
@@ -24,6 +24,9 @@ UNITS = 64
 GROUP_WEIGHT = 0.5
 MAX_CHECK_LOSS = 4.0
 RISK_EDGES = (0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
+SEXES = ("female", "male")
+AGE_BANDS = {"age_under_50": 50, "age_50_to_64": 65, "age_65_up": math.inf}
+GROUPS = (*SEXES, *AGE_BANDS)
 
 Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 Width = Annotated[int, Field(ge=1, le=1024)]
@@ -171,33 +174,6 @@ class NephropathySpec(TaskSpec):
     @property
     def follows(self) -> bool:
         return "progression" in self.outputs
-
-    def sensitivities(self) -> Sensitivities:
-        # One visit of each patient counts: in each of three histograms for detection, and in two histograms and one
-        # sum for progression.
-        squared = self.detects * (1 + 2 * GROUP_WEIGHT**2) + self.follows * 3
-        return Sensitivities(
-            unit="patient",
-            unit_meaning="All that this site holds under one patient id: every visit, value, note and image. A person "
-            "with two ids counts as two patients, and one who is also at another site is protected there separately.",
-            rows_changed=None,
-            # A patient is in one of the counts at most.
-            statistics=(
-                Statistic(PATIENT_COUNT, 1, self.count_share, "How many patients the site trains on and holds out"),
-            ),
-            evaluation=Statistic(
-                "evaluation",
-                UNITS * math.sqrt(squared),
-                self.evaluation_share,
-                f"Held-out patients by predicted risk and outcome, also by sex and age band. One counts as {UNITS}",
-            ),
-            validation=Statistic(
-                "validation",
-                UNITS * math.hypot(1, 1 / MAX_CHECK_LOSS),
-                0.1,
-                "The summed loss of held-out patients, and their number",
-            ),
-        )
 
     def partitions(self) -> Partitions:
         return cohorts.partitions_of(self.cohorts)

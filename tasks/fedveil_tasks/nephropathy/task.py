@@ -2,28 +2,31 @@
 
 import logging
 import math
+from functools import partial
 
 import numpy as np
 from torch import Tensor, nn
 
 from fedveil.errors import FedveilError
 from fedveil.models.file import Estimate
+from fedveil.plugin.register import Register
 from fedveil.plugin.source import Source
-from fedveil.plugin.task import Statistics, Vector, Workspace
+from fedveil.plugin.task import Scorer, Task, Vector, Workspace
+from fedveil.plugin.units import shows_through_noise
 from fedveil.privacy.dpsgd.batches import FETCHED_AT_ONCE
 from fedveil.privacy.dpsgd.clipping import NUMBERS_AT_ONCE
 from fedveil.privacy.plan import Plan
 from fedveil_tasks.nephropathy import estimates
 from fedveil_tasks.nephropathy.cohort import in_cohorts
-from fedveil_tasks.nephropathy.evaluation import Counts, check_loss, count_scores
+from fedveil_tasks.nephropathy.evaluation import check_loss, scores_of
 from fedveil_tasks.nephropathy.examples import examples_of, with_outcome
 from fedveil_tasks.nephropathy.images.store import ImageStore
 from fedveil_tasks.nephropathy.layout import Layout
 from fedveil_tasks.nephropathy.limits import MAX_IMAGES
-from fedveil_tasks.nephropathy.model import ROWS_AT_ONCE, FusedNetwork, bounded, losses
+from fedveil_tasks.nephropathy.model import ROWS_AT_ONCE, FusedNetwork, losses
 from fedveil_tasks.nephropathy.reading.hospital import read_site
 from fedveil_tasks.nephropathy.records import PatientRecords
-from fedveil_tasks.nephropathy.register import Register
+from fedveil_tasks.nephropathy.sensitivity import sensitivities_of
 from fedveil_tasks.nephropathy.source import NephropathySource
 from fedveil_tasks.nephropathy.spec import PATIENT_COUNT, NephropathySpec
 from fedveil_tasks.nephropathy.withdrawals import Withdrawals
@@ -35,12 +38,12 @@ _NOMINAL_VISITS = 100_000
 _FROZEN_ENCODER_BYTES = 500_000_000
 
 
-class NephropathyTask:
-    summary_size = 1
+class NephropathyTask(Task):
+    is_vectorised = True
 
     def __init__(self, spec: NephropathySpec) -> None:
+        super().__init__(sensitivities_of(spec))
         self._spec = spec
-        self.scores_size = len(Counts.weights(spec).flat())
         self._store: ImageStore | None = None
         """With its encoders loaded, from `warm_up` until `read`."""
 
@@ -65,11 +68,11 @@ class NephropathyTask:
     def loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
         return losses(outputs, labels)
 
-    def scores(self, outputs: Tensor, labels: Tensor, is_filled: Tensor, summary: Vector) -> Vector:
-        return count_scores(self._spec, bounded(outputs), labels, is_filled.double().numpy())
+    def scorer(self, summary: Vector) -> Scorer:
+        return partial(scores_of, self._spec)
 
-    def validation_loss(self, outputs: Tensor, labels: Tensor, is_filled: Tensor) -> Vector:
-        return check_loss(bounded(outputs), labels, is_filled.double().numpy())
+    def validation_loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        return check_loss(outputs, labels)
 
     def warm_up(self, source: Source, workspace: Workspace) -> float:
         assert isinstance(source, NephropathySource)
@@ -86,7 +89,7 @@ class NephropathyTask:
         charts = charts.select(with_outcome(charts, self._spec))
         store, self._store = self._store or ImageStore(workspace.folder, source.encoders, workspace.device), None
         examples = examples_of(charts, self._spec, store)
-        if not all(are_in_job := register.are_in_job(workspace.job_id, examples.ids)):
+        if not all(are_in_job := register.are_in_job(examples.ids)):
             examples = examples.of_patients(np.array(are_in_job))
         # Only the site's own log hears of this. To refuse a job for want of patients would tell the server.
         level = logging.INFO if len(examples) else logging.WARNING
@@ -97,15 +100,14 @@ class NephropathyTask:
             examples, self._spec, Withdrawals(examples.ids, charts.findings.opted_out, workspace.folder)
         )
 
-    def summary(self, statistics: Statistics) -> Vector:
-        return statistics[PATIENT_COUNT][:1]
-
-    def check_summary(self, plan: Plan, total: Vector, sites: int) -> None:
-        if total[0] <= 2 * plan.release_of(PATIENT_COUNT).sigma * math.sqrt(sites):
+    def check_summary(self, plan: Plan, summary: Vector, sites: int) -> None:
+        if not shows_through_noise(summary[0], plan, PATIENT_COUNT, sites):
             raise FedveilError(
                 "The sites have no patients with an outcome in the job's cohorts, or too few to show through the "
                 "noise. Check task.cohorts, or for a small study raise task.count_share."
             )
 
-    def estimate(self, plan: Plan, total: Vector, sites: int) -> dict[str, Estimate]:
-        return estimates.estimate(self._spec, total, plan.evaluation.sigma * math.sqrt(sites))
+    def report(self, plan: Plan, summary: Vector, scores: Vector | None, sites: int) -> dict[str, Estimate]:
+        if scores is None or plan.evaluation is None:
+            return super().report(plan, summary, scores, sites)
+        return estimates.estimate(self._spec, scores, plan.evaluation.sigma * math.sqrt(sites))

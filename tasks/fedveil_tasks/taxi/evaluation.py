@@ -1,39 +1,37 @@
 """The charged evaluation: what a site counts, and what the server makes of the noised sum."""
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from fedveil.models.file import Estimate
 from fedveil.plugin.task import Vector
-from fedveil_tasks.taxi.grid import Integers
-from fedveil_tasks.taxi.levels import balanced_choice
-from fedveil_tasks.taxi.sensitivity import CHECK_UNITS
+from fedveil_tasks.taxi.levels import bounded_prior
+from fedveil_tasks.taxi.sensitivity import CHECK_WEIGHT
 from fedveil_tasks.taxi.spec import LEVELS
-from fedveil_tasks.taxi.trips import Mask
 
 # For each level its hits, then for each its misses, then the count of correct rows and the summed loss.
 SCORES_SIZE = 2 * len(LEVELS) + 2
 MAX_ROW_LOSS = 10.0
-_MAX_CHECK_LOSS = 5.0
 _INTERVAL_DRAWS = 20_000
 
 
-def count_scores(probabilities: Vector, levels: Integers, is_filled: Mask, prior: Vector) -> Vector:
-    missed = balanced_choice(probabilities, prior) != levels
-    outcomes = np.bincount(levels + len(LEVELS) * missed, is_filled, minlength=2 * len(LEVELS))
-    correct = np.count_nonzero(is_filled & (probabilities.argmax(1) == levels))
-    return np.array([*outcomes, correct, _summed_loss(probabilities, levels, is_filled, MAX_ROW_LOSS) / MAX_ROW_LOSS])
+def scores_of(probabilities: Tensor, levels: Tensor, prior: Vector) -> Tensor:
+    """What each row adds to the evaluation. `levels` is a column."""
+    missed = (probabilities / torch.from_numpy(bounded_prior(prior))).argmax(1, keepdim=True) != levels
+    outcome = levels + len(LEVELS) * missed == torch.arange(2 * len(LEVELS))
+    correct = probabilities.argmax(1, keepdim=True) == levels
+    return torch.cat([outcome, correct, _losses(probabilities, levels) / MAX_ROW_LOSS], 1)
 
 
-def check_loss(probabilities: Vector, levels: Integers, is_filled: Mask) -> Vector:
-    """The number of rows follows from the noised profile, so a trip moves the loss alone."""
-    loss_and_rows = np.array([_summed_loss(probabilities, levels, is_filled, _MAX_CHECK_LOSS), is_filled.sum()])
-    scaled: Vector = loss_and_rows * CHECK_UNITS / _MAX_CHECK_LOSS
-    return scaled
+def check_loss(probabilities: Tensor, levels: Tensor) -> Tensor:
+    """Each row's loss and weight."""
+    losses = _losses(probabilities, levels)
+    return torch.cat([losses, torch.ones_like(losses)], 1) * CHECK_WEIGHT
 
 
-def _summed_loss(probabilities: Vector, levels: Integers, is_filled: Mask, most: float) -> float:
-    losses = -np.log(np.clip(probabilities[np.arange(len(levels)), levels], np.exp(-most), 1))
-    return float((losses * is_filled).sum())
+def _losses(probabilities: Tensor, levels: Tensor) -> Tensor:
+    return -probabilities.gather(1, levels).log()
 
 
 def estimate(total: Vector, sigma: float) -> dict[str, Estimate]:

@@ -59,7 +59,11 @@ def level_prior(level_counts: Vector) -> Vector:
     return prior
 
 
+def bounded_prior(prior: Vector) -> Vector:
+    return np.maximum(prior, _LEAST_PRIOR)
+
+
 def balanced_choice(probabilities: Vector, prior: Vector) -> Integers:
     """The level that is likeliest relative to how common it is: the choice that balanced accuracy rewards."""
-    choice: Integers = (probabilities / np.maximum(prior, _LEAST_PRIOR)).argmax(-1)
+    choice: Integers = (probabilities / bounded_prior(prior)).argmax(-1)
     return choice

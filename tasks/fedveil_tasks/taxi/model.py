@@ -36,9 +36,9 @@ def losses(outputs: Tensor, labels: Tensor) -> Tensor:
 def predict(model: nn.Module, rows: Rows) -> Vector:
     device = next(model.parameters()).device
     outputs = torch.cat([model(part.to(device)).cpu() for part in torch.from_numpy(rows.features).split(ROWS_AT_ONCE)])
-    return probabilities_of(outputs, torch.from_numpy(rows.first_guess))
+    return probabilities_of(outputs, torch.from_numpy(rows.first_guess)).numpy()
 
 
-def probabilities_of(outputs: Tensor, first_guess: Tensor) -> Vector:
+def probabilities_of(outputs: Tensor, first_guess: Tensor) -> Tensor:
     """Each row's level probabilities. They are finite and above zero, even where the outputs overflow."""
-    return (outputs.nan_to_num().double() + first_guess).softmax(1).clamp(min=_LEAST_PROBABILITY).numpy()
+    return (outputs.nan_to_num().double() + first_guess).softmax(1).clamp(min=_LEAST_PROBABILITY)

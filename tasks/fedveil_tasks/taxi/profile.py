@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri
 
-from fedveil.plugin.task import AddNoise, Statistics, Vector
+from fedveil.plugin.task import Release, Statistics, Vector
+from fedveil.privacy.bounds import Bins
 from fedveil.privacy.plan import Plan
 from fedveil_tasks.taxi.grid import Demand, Grid, Integers
 from fedveil_tasks.taxi.sensitivity import CELL_HOURS, CELL_TOTALS, LEVEL_COUNTS
@@ -24,18 +25,18 @@ def hour_kinds(grid: Grid, slots: Integers) -> Integers:
     return np.where(weekday >= 5, hour + 24, hour).astype(np.int64)
 
 
-def take_statistics(grid: Grid, demand: Demand, plan: Plan, add_noise: AddNoise) -> Statistics:
-    in_training = demand.cells[demand.slots < grid.training.stop]
+def take_statistics(grid: Grid, demand: Demand, plan: Plan, release: Release) -> Statistics:
+    in_training = demand.slots < grid.training.stop
+    cells, event_slots = demand.cells[in_training], demand.slots[in_training]
     # Every cell of the public grid gets noise, because which cells have any trip is private too.
-    statistics = {CELL_TOTALS: add_noise(CELL_TOTALS, np.bincount(in_training, minlength=grid.cells).astype(float))}
-    slots = demand.open_slots(grid.training)
-    counts = demand.counts(_active_cells(statistics[CELL_TOTALS], plan), slots)
+    statistics = {CELL_TOTALS: release(CELL_TOTALS, Bins(cells, (grid.cells,)))}
+    active = _active_cells(statistics[CELL_TOTALS], plan)
     if grid.spec.inputs == "demand":
-        by_hour = np.zeros((len(counts), HOUR_KINDS))
-        np.add.at(by_hour.T, hour_kinds(grid, slots), counts.T)
-        statistics[CELL_HOURS] = add_noise(CELL_HOURS, by_hour)
-    by_level = np.bincount(grid.levels(counts).ravel(), minlength=len(LEVELS)).astype(float)
-    return statistics | {LEVEL_COUNTS: add_noise(LEVEL_COUNTS, by_level)}
+        bins = np.searchsorted(active, cells) * HOUR_KINDS + hour_kinds(grid, event_slots)
+        by_hour = Bins(np.where(np.isin(cells, active), bins, -1), (len(active), HOUR_KINDS))
+        statistics[CELL_HOURS] = release(CELL_HOURS, by_hour)
+    levels = grid.levels(demand.counts(active, demand.open_slots(grid.training)))
+    return statistics | {LEVEL_COUNTS: release(LEVEL_COUNTS, Bins(levels, (len(LEVELS),)))}
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 import torch
 
-from fedveil.plugin.source import Source
-from fedveil.plugin.task import AddNoise, Part, Statistics
+from fedveil.plugin.task import Part, Records, Release, Statistics
 from fedveil.privacy.dpsgd.table import Table
 from fedveil.privacy.plan import Plan
 from fedveil_tasks.taxi.features import Rows, build_table
@@ -15,12 +14,12 @@ from fedveil_tasks.taxi.profile import Profile, take_statistics
 
 
 @dataclass(frozen=True)
-class TaxiRecords:
+class TaxiRecords(Records):
     grid: Grid
     demand: Demand
 
-    def statistics(self, plan: Plan, add_noise: AddNoise) -> Statistics:
-        return take_statistics(self.grid, self.demand, plan, add_noise)
+    def statistics(self, plan: Plan, release: Release) -> Statistics:
+        return take_statistics(self.grid, self.demand, plan, release)
 
     def table(self, part: Part, plan: Plan, statistics: Statistics, device: torch.device) -> Table:
         rows, levels = self.rows(plan, statistics, getattr(self.grid, part))
@@ -28,9 +27,6 @@ class TaxiRecords:
         return Table(
             torch.from_numpy(rows.features).to(device), labels_of(rows, levels).to(device), max(len(levels), 1)
         )
-
-    def follow_opt_outs(self, source: Source) -> None:
-        """A trip has no id by which it could opt out."""
 
     def profile(self, plan: Plan, statistics: Statistics) -> Profile:
         return Profile.from_statistics(self.grid, plan, statistics, self.demand.open_slots(self.grid.training))

@@ -1,14 +1,17 @@
-"""All that the accounting assumes of the taxi task. tests/taxi/test_sensitivity.py measures each claim."""
+"""All that the accounting assumes of the taxi task. `fedveil task check` measures how many rows a trip changes."""
 
 import math
 from datetime import timedelta
 
+from fedveil.privacy.bounds import Bound, Counts, Histogram, Interval
 from fedveil.privacy.sensitivity import Days, Partitions, Sensitivities, Statistic
-from fedveil_tasks.taxi.spec import MAX_TRIP_MINUTES, MINUTES_PER_DAY, TaxiSpec
+from fedveil_tasks.taxi.spec import LEVELS, MAX_TRIP_MINUTES, MINUTES_PER_DAY, TaxiSpec
 
 CELL_TOTALS, CELL_HOURS, LEVEL_COUNTS = "cell_totals", "cell_hours", "level_counts"
 # The most that one row adds to a check's loss. Releases are rounded to whole numbers, so it is not 1.
-CHECK_UNITS = 100.0
+CHECK_UNITS = 100
+# What a loss of 1 counts as, so a row's loss is cut at 5.
+CHECK_WEIGHT = 20
 
 _UNIT_MEANING = (
     "The guarantee covers whether a trip {0} at a given time and place. For a trip that is known to exist, where "
@@ -24,22 +27,23 @@ def sensitivities_of(spec: TaxiSpec) -> Sensitivities:
     rows = events * (1 + len(spec.lags))
     # An event adds 1 to one cell's total, and 1 to one of that cell's hours. It can move one row between two
     # levels. Both of a trip's events may do the same.
-    totals = Statistic(CELL_TOTALS, events, share=0.04, meaning=f"{spec.counted} in each cell")
-    hours = Statistic(CELL_HOURS, events, share=0.20, meaning=f"{spec.counted} in each busier cell, by hour")
-    levels = Statistic(
-        LEVEL_COUNTS, events * math.sqrt(2), share=0.01, meaning="How often each level of demand occurred"
-    )
+    totals = Statistic(CELL_TOTALS, Histogram(), 0.04, f"{spec.counted} in each cell", events)
+    hours = Statistic(CELL_HOURS, Histogram(), 0.20, f"{spec.counted} in each busier cell, by hour", events)
+    how_often = "How often each level of demand occurred"
+    levels = Statistic(LEVEL_COUNTS, Histogram(), 0.01, how_often, events, changes_rows=True, summed=len(LEVELS))
+    # A row is a hit or a miss of its level, is correct or not, and has a loss.
+    scores = Bound.of(Counts(2 * len(LEVELS), 1), Interval(0, 1), Interval(0, 1))
+    # Every row has the same weight, so a trip moves the loss alone.
+    check = Bound.of(Interval(0, CHECK_UNITS), Interval(CHECK_WEIGHT, CHECK_WEIGHT))
     return Sensitivities(
         unit="trip",
         unit_meaning=_UNIT_MEANING.format("began and ended" if spec.counts_dropoffs else "began"),
         rows_changed=rows,
         statistics=(totals, hours, levels) if spec.inputs == "demand" else (totals, levels),
-        # A changed row moves one count of hits or misses to another, and the count of correct rows and the summed
-        # loss by at most 1 each. That is a norm of sqrt(2 + 1 + 1). Several rows may all move the same way.
-        evaluation=Statistic("evaluation", 2.0 * rows, share=0.03, meaning="The final model's hits, misses and loss"),
-        validation=Statistic(
-            "validation", CHECK_UNITS * rows, share=0.15, meaning="A round's loss, for early stopping"
+        evaluation=Statistic(
+            "evaluation", scores, 0.03, "The final model's hits, misses and loss", rows, changes_rows=True
         ),
+        validation=Statistic("validation", check, 0.15, "A round's loss, for early stopping", rows, changes_rows=True),
     )
 
 

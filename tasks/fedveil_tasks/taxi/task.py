@@ -8,27 +8,27 @@ from torch import Tensor, nn
 from fedveil.errors import FedveilError
 from fedveil.models.file import Estimate
 from fedveil.plugin.source import Source
-from fedveil.plugin.task import Statistics, Vector, Workspace
+from fedveil.plugin.task import Scorer, Task, Vector, Workspace
 from fedveil.privacy.plan import Plan
 from fedveil_tasks.taxi import evaluation
 from fedveil_tasks.taxi.features import feature_count
-from fedveil_tasks.taxi.grid import Grid, Integers
+from fedveil_tasks.taxi.grid import Grid
 from fedveil_tasks.taxi.levels import level_prior
 from fedveil_tasks.taxi.model import ROWS_AT_ONCE, build_network, losses, probabilities_of
 from fedveil_tasks.taxi.reading.export import describe_dropped, read_trips
 from fedveil_tasks.taxi.records import TaxiRecords
-from fedveil_tasks.taxi.sensitivity import LEVEL_COUNTS
+from fedveil_tasks.taxi.sensitivity import LEVEL_COUNTS, sensitivities_of
 from fedveil_tasks.taxi.source import TaxiSource
-from fedveil_tasks.taxi.spec import LEVELS, TaxiSpec
+from fedveil_tasks.taxi.spec import TaxiSpec
 
 log = logging.getLogger(__name__)
 
 
-class TaxiTask:
-    summary_size = len(LEVELS)
-    scores_size = evaluation.SCORES_SIZE
+class TaxiTask(Task):
+    is_vectorised = True
 
     def __init__(self, spec: TaxiSpec) -> None:
+        super().__init__(sensitivities_of(spec))
         self._spec = spec
         self._grid = Grid(spec)
 
@@ -47,14 +47,11 @@ class TaxiTask:
     def loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
         return losses(outputs, labels)
 
-    def scores(self, outputs: Tensor, labels: Tensor, is_filled: Tensor, summary: Vector) -> Vector:
-        return evaluation.count_scores(*_forecasts(outputs, labels), is_filled.numpy(), level_prior(summary))
+    def scorer(self, summary: Vector) -> Scorer:
+        return lambda outputs, labels: evaluation.scores_of(*_forecasts(outputs, labels), level_prior(summary))
 
-    def validation_loss(self, outputs: Tensor, labels: Tensor, is_filled: Tensor) -> Vector:
-        return evaluation.check_loss(*_forecasts(outputs, labels), is_filled.numpy())
-
-    def warm_up(self, source: Source, workspace: Workspace) -> float:
-        return 0
+    def validation_loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        return evaluation.check_loss(*_forecasts(outputs, labels))
 
     def read(self, source: Source, workspace: Workspace) -> TaxiRecords:
         if not isinstance(source, TaxiSource):
@@ -70,11 +67,8 @@ class TaxiTask:
             log.warning("The job's last %d day(s) have no trips. Is the export late, or is `closed` not set?", empty)
         return TaxiRecords(self._grid, demand)
 
-    def summary(self, statistics: Statistics) -> Vector:
-        return statistics[LEVEL_COUNTS]
-
-    def check_summary(self, plan: Plan, total: Vector, sites: int) -> None:
-        with_trips = total[1:]
+    def check_summary(self, plan: Plan, summary: Vector, sites: int) -> None:
+        with_trips = summary[1:]
         noise = plan.release_of(LEVEL_COUNTS).sigma * math.sqrt(sites * len(with_trips))
         if with_trips.sum() <= 3 * noise:
             spec = self._spec
@@ -83,10 +77,12 @@ class TaxiTask:
                 f"{spec.start} to {spec.end} within {spec.area}. Check task.area, task.start and task.end."
             )
 
-    def estimate(self, plan: Plan, total: Vector, sites: int) -> dict[str, Estimate]:
-        return evaluation.estimate(total, plan.evaluation.sigma * math.sqrt(sites))
+    def report(self, plan: Plan, summary: Vector, scores: Vector | None, sites: int) -> dict[str, Estimate]:
+        if scores is None or plan.evaluation is None:
+            return super().report(plan, summary, scores, sites)
+        return evaluation.estimate(scores, plan.evaluation.sigma * math.sqrt(sites))
 
 
-def _forecasts(outputs: Tensor, labels: Tensor) -> tuple[Vector, Integers]:
-    """Each row's level probabilities, and its true level."""
-    return probabilities_of(outputs, labels[:, 1:]), labels[:, 0].long().numpy()
+def _forecasts(outputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    """Each row's level probabilities, and its true level as a column."""
+    return probabilities_of(outputs, labels[:, 1:]), labels[:, :1].long()

@@ -3,14 +3,14 @@
 import itertools
 from collections.abc import Iterator
 
-from fedveil_tasks.nephropathy.cohort import Part, parts_of
+from fedveil.plugin.units import Fold, Holdout
 from fedveil_tasks.nephropathy.text import buckets_of
 
 
 def training_ids() -> Iterator[str]:
     """Rising ids that the default split does not hold out."""
     ids = (f"p{number:06}" for number in itertools.count())
-    return (each for each in ids if parts_of([each], 0)[0] != Part.TEST)
+    return (each for each in ids if Holdout(0).folds_of([each])[0] != Fold.TEST)
 
 
 def words_for_buckets(buckets: int) -> list[str]:

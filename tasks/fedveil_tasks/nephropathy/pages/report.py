@@ -5,9 +5,9 @@ from fedveil.job.planning import plan_for
 from fedveil.models.file import ModelFile
 from fedveil.privacy.display import show_guarantee
 from fedveil_tasks.nephropathy import estimates
-from fedveil_tasks.nephropathy.examples import GROUPS
 from fedveil_tasks.nephropathy.pages.templates import fill
 from fedveil_tasks.nephropathy.predicting.assessor import spec_of
+from fedveil_tasks.nephropathy.spec import GROUPS
 
 
 def render_report(file: ModelFile, title: str) -> str:

@@ -1,6 +1,6 @@
-"""The day on which each patient was first seen, as the site's jobs have known it.
+"""The day on which each unit was first seen, as the site's jobs have known it.
 
-A budget is kept by that day. Were a later export to move it, as one that holds only recent years does, the patient
+A budget is kept by that day. Were a later export to move it, as one that holds only recent years does, the unit
 would get a second budget. Ids are easy to guess, so each is stored as an HMAC under a key that lies outside the state.
 """
 
@@ -21,27 +21,27 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 2
 FILE = "first-seen.sqlite"
-JOB_FILE = "job-patients.txt"
-"""Its first line has the format's version and the job. Each other line has one patient's HMAC."""
+JOBS_FOLDER = "job-units"
+"""It has a file for each open job. The first line has the format's version and the job, and each other an HMAC."""
 _KEY_BYTES = 32
 _SCHEMA = """
 CREATE TABLE patients (digest BLOB PRIMARY KEY, day INTEGER NOT NULL) WITHOUT ROWID;
 CREATE TABLE key_check (digest BLOB NOT NULL);
 """
-# Shorter than a SHA-256 digest, so it stands for no patient.
+# Shorter than a SHA-256 digest, so it stands for no unit.
 _CHECKED = b"key check"
-_IF_LOST = "If it is lost, and no patient's first_seen has moved since the first job,"
+_IF_LOST = "If it is lost, and no unit's first_seen has moved since the first job,"
 
 
 class Register:
     def __init__(self, workspace: "Workspace") -> None:
         if workspace.key_file is None:
             raise FedveilError("The register of first-seen dates needs a file for its key.")
-        self._path = workspace.folder / FILE
-        workspace.folder.mkdir(mode=0o700, exist_ok=True)
+        self._workspace, self._path = workspace, workspace.folder / FILE
+        workspace.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if workspace.is_charged and not self._path.exists():
             raise FedveilError(
-                f"{self._path} is missing, so the site cannot know which cohort each patient was charged to. Restore "
+                f"{self._path} is missing, so the site cannot know which cohort each unit was charged to. Restore "
                 f"it. {_IF_LOST} make an empty file there."
             )
         if not _has_content(self._path):
@@ -59,12 +59,18 @@ class Register:
         with _opened(self._path) as database, database:
             database.executemany("INSERT OR IGNORE INTO patients VALUES (?, ?)", rows)
 
-    def are_in_job(self, job_id: str, ids: Sequence[str]) -> list[bool]:
-        """A job keeps the patients whom it first found, also if the export has grown when a restart reads it again."""
-        path, digests = self._path.with_name(JOB_FILE), [self._digest(each).hex() for each in ids]
+    def are_in_job(self, ids: Sequence[str]) -> list[bool]:
+        """A job keeps the units that it first found, also if the export has grown when a restart reads it again."""
+        job_id, open_jobs = self._workspace.job_id, self._workspace.open_jobs
+        folder, digests = self._path.with_name(JOBS_FOLDER), [self._digest(each).hex() for each in ids]
+        path = folder / f"{job_id}.txt"
         # Under another key no digest would match.
         heading = f"1 {job_id} {_keyed(self._key, _CHECKED).hex()}"
         try:
+            folder.mkdir(mode=0o700, exist_ok=True)
+            for other in folder.glob("*.txt") if open_jobs is not None else ():
+                if other != path and other.stem not in (open_jobs or ()):
+                    other.unlink()
             first, *kept = path.read_text(errors="replace").split("\n") if path.exists() else [""]
             if first != heading:
                 write_atomically(path, "\n".join([heading, *(kept := sorted(digests))]).encode(), mode=0o600)
@@ -72,8 +78,8 @@ class Register:
             raise FedveilError(f"Cannot use {path}: {error.strerror}.") from None
         return list(map(set(kept).__contains__, digests))
 
-    def _digest(self, patient: str) -> bytes:
-        return _keyed(self._key, hashlib.sha256(patient.encode()).digest())
+    def _digest(self, unit: str) -> bytes:
+        return _keyed(self._key, hashlib.sha256(unit.encode()).digest())
 
 
 def upgrade(folder: Path, key_file: Path) -> None:
@@ -98,13 +104,13 @@ def check_key(folder: Path, key_file: Path) -> None:
 
 
 def _key_of(path: Path, key_file: Path) -> bytes:
-    """The register's own key. Under any other, every patient would look new."""
+    """The register's own key. Under any other, every unit would look new."""
     with _opened(path) as database:
         checks = [digest for (digest,) in database.execute("SELECT digest FROM key_check")]
     key = _read_key(key_file)
     if key is None or checks != [_keyed(key, _CHECKED)]:
         raise FedveilError(
-            f"{key_file} is missing, or is not the key of {path}, so the site cannot know which cohort each patient "
+            f"{key_file} is missing, or is not the key of {path}, so the site cannot know which cohort each unit "
             f"was charged to. Restore the key. {_IF_LOST} replace {FILE} with an empty file."
         )
     return key
