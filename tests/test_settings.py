@@ -62,7 +62,7 @@ def test_options_override_keys_and_are_checked(tmp_path):
     job = Job.from_file(path, {"training": {"rounds": 9}, "task": {"timezone": "Asia/Tokyo", "end": None}})
     assert job == small_job(training={"rounds": 9}, task={"timezone": "Asia/Tokyo"})
     with pytest.raises(FedveilError, match=r"training\.rounds"):
-        Job.from_file(path, {"training": {"rounds": 0}})
+        Job.from_file(path, {"training": {"rounds": -1}})
 
 
 @pytest.mark.parametrize(

@@ -130,7 +130,7 @@ def test_patients_are_charged_by_the_cohorts_that_a_job_names(federation, monkey
 
     first = run("2018", "2019-Q2")
     assert (first.state, first.unit) == (State.FINISHED, "patient")
-    assert first.summary[0] == pytest.approx(4 * (365 + 91), abs=100)
+    assert first.summary[0] == pytest.approx(4 * 0.8 * (365 + 91), abs=100)
     assert "CAP_EXCEEDED" in run("2019-06").detail
     assert run("2019-Q1", "2019-07").state == State.FINISHED
     assert federation.run(small_job()).state == State.FINISHED
