@@ -3,16 +3,18 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import grpc
 
 from fedveil.config import load
 from fedveil.errors import FedveilError
 from fedveil.job import Job
+from fedveil.plugin.estimate import Estimate
+from fedveil.privacy.display import show_guarantee
 from fedveil.wire import MAX_MESSAGE_BYTES
 from fedveil.wire.control_pb2 import JobId, JobStatus, ListRequest, Overview, SubmitRequest
 from fedveil.wire.control_pb2_grpc import ControlStub
+from fedveil_cli.exports import check_empty, figure_files, write_files
 from fedveil_server.settings import ServerSettings
 
 _CALL_SECONDS = 120
@@ -30,8 +32,22 @@ class ControlClient:
         return self._status("Submit", SubmitRequest(job_json=job.to_json(), if_new=if_new, first_model=first_model))
 
     def export(self, job_id: str) -> dict[str, bytes]:
-        with self._stub() as stub:
-            return dict(stub.Export(JobId(id=job_id), timeout=_CALL_SECONDS).files)
+        """The files that a job left, by name: its model's folder, or its figures if it trains nothing."""
+        job = self.show(job_id)
+        if job.rounds_planned:
+            with self._stub() as stub:
+                return dict(stub.Export(JobId(id=job_id), timeout=_CALL_SECONDS).files)
+        if job.state != "finished":
+            raise FedveilError(f"Job {job.id} has no figures to export: its state is {job.state}.")
+        own = f"At each site: {show_guarantee(job.epsilon, job.delta, job.unit)}."
+        return figure_files(figures_of(job), job.id, job.name, "\n".join([own, *job.started_from]))
+
+    def export_to(self, job_id: str, folder: Path) -> list[str]:
+        """Writes the job's files to a new or empty folder, and returns their names."""
+        files = self.export(job_id)
+        check_empty(folder)
+        write_files(folder, files)
+        return sorted(files)
 
     def show(self, job_id: str) -> JobStatus:
         return self._status("Show", JobId(id=job_id))
@@ -65,8 +81,8 @@ class ControlClient:
             raise FedveilError(error.details()) from None
 
 
-def released_metrics(status: JobStatus) -> dict[str, Any]:
+def figures_of(status: JobStatus) -> dict[str, Estimate]:
     return {
-        name: {"value": estimate.value, "low": estimate.low, "high": estimate.high}
+        name: Estimate(estimate.value, estimate.low, estimate.high)
         for name, estimate in sorted(status.released_metrics.items())
     }

@@ -21,6 +21,7 @@ _OWN_NAMES = {
     "FedveilError": "fedveil.errors:FedveilError",
     "Guarantee": "fedveil.job.guarantee:Guarantee",
     "JobGuarantee": "fedveil.job.guarantee:JobGuarantee",
+    "Metrics": "fedveil.models.metrics:Metrics",
     "load_model": "fedveil.models.loading:load_model",
 }
 

@@ -10,13 +10,13 @@ from contextlib import suppress
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from fedveil import load_model
+from fedveil import FedveilError, connect, load_model
 from fedveil_cli.control_client import ControlClient, ServerNotRunning
 from fedveil_cli.demo import provision_demo
 from fedveil_cli.simulation.local_federation import free_address
 from support.commands import fedveil, refusal, wait_until
 from support.federation import SITES, provision_four
-from support.jobs import small_job, write_job
+from support.jobs import job_table, small_job, write_job
 from support.processes import Processes
 
 
@@ -106,6 +106,33 @@ def test_a_jobs_folder_is_exported_and_a_new_job_starts_from_it(running, tmp_pat
     assert load_model(tmp_path / "model").name == "first"
     second = running.job("submit", tmp_path / "model/job.toml", "--from-model", tmp_path / "model").strip()
     assert 'started from "first"' in running.job("show", second, "--watch")
+
+
+def test_python_submits_watches_and_fetches_as_the_commands_do(running, tmp_path):
+    server, table, lines = connect(running.config), job_table(name="<i>python</i>", privacy={"epsilon": 1.0}), []
+    submitted = server.submit(table)
+    assert server.submit(write_job(tmp_path / "job.toml", **table), if_new=True).id == submitted.id
+    job = server.watch(submitted, progress=lines.append)
+    assert any("finished, 2 of 2 rounds" in line for line in lines)
+    printed = json.loads(running.job("show", job.id, "--json"))
+    assert job.to_pandas().set_index("figure").to_dict("index") == printed["released_metrics"] != {}
+    assert server.model(job).metrics == load_model(server.export(job.id, tmp_path / "model")).metrics == job.released
+
+    endless = server.submit(table | {"training": {"rounds": 50_000}}, from_model=tmp_path / "model")
+    assert server.cancel(endless).state == "cancelled" and endless.started_from
+    jobs = server.jobs()
+    assert (jobs.sites_online, list(jobs.to_pandas().id[-2:])) == (tuple(SITES), [job.id, endless.id])
+    for shown in (job, jobs):
+        assert "&lt;i&gt;python" in shown._repr_html_() and "<i>python" in repr(shown)
+    for call, message in (
+        (lambda: server.watch(endless, progress=False), "was cancelled"),
+        (lambda: server.export(job, tmp_path / "model"), "not empty"),
+        (lambda: server.show("nope"), "no job 'nope'"),
+        (lambda: server.show(7), "give a job's id"),
+        (lambda: connect(tmp_path / "server.toml"), "no settings file"),
+    ):
+        with pytest.raises(FedveilError, match=message):
+            call()
 
 
 def test_a_job_with_too_few_sites_waits_and_says_for_whom(running):

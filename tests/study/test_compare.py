@@ -5,21 +5,15 @@ import os
 
 import numpy as np
 import pytest
-import torch
 
 from fedveil.errors import FedveilError
 from fedveil.job import Job
 from fedveil.job.planning import plan_for
-from fedveil.learning.rounds import first_model
 from fedveil.learning.weights import get_weights
-from fedveil.models.file import load_model
-from fedveil.privacy.randomness import Randomness
+from fedveil.models.file import read_model
 from fedveil.simulation.protocol import Split, simulation_of
-from fedveil.wire.codec import GlobalModel
 from fedveil_cli.commands.local import JobChanges
-from fedveil_cli.simulation.in_memory import InMemorySums, join
-from fedveil_server.jobs.progress import Progress
-from fedveil_server.jobs.round_loop import RoundLoop
+from fedveil_cli.simulation.in_memory_job import run_in_memory
 from fedveil_tasks.taxi.commands.demo import write_city
 from support.browser import open_page
 from support.commands import ROOT, SEED_THE_DAEMONS, fedveil
@@ -51,7 +45,7 @@ def study(tmp_path_factory):
     return folder, *(json.loads((folder / name).read_text()) for name in ("real/result.json", "study/compare.json"))
 
 
-def test_a_seeded_study_equals_the_networked_run(study):
+def test_a_seeded_study_and_a_simulation_equal_the_networked_run(study):
     folder, real, compared = study
     studied = compared["methods"]["fedavg+dp"]
     assert real["best_round"] + 2 == real["rounds"] < 30
@@ -62,19 +56,10 @@ def test_a_seeded_study_equals_the_networked_run(study):
     job = Job.from_file(folder / "job.toml")
     declared = {"b": {"gaps": [{"start": "2024-01-03", "end": "2024-01-05"}]}, "d": {"closed": "2024-01-10"}}
     simulation = simulation_of(job.task, Split(folder / "city.parquet", "company", None, {}, declared))
-    sites = {
-        site: join(
-            job,
-            plan_for(job),
-            simulation.records(site),
-            torch.device("cpu"),
-            Randomness.insecure_from_seed(f"7/{number}"),
-        )
-        for number, site in enumerate(simulation.sites)
-    }
-    progress = Progress(GlobalModel(get_weights(first_model(job.task.build().model, 0)), np.zeros(0)))
-    RoundLoop(job, job.task.build(), InMemorySums(job, sites, lambda *_: None), progress).run()
-    np.testing.assert_array_equal(progress.model.weights, get_weights(load_model(folder / "real/model.safetensors")))
+    finished, _ = run_in_memory(job, simulation, b"", 7, lambda _: None)
+    networked = read_model(folder / "real/model.safetensors")
+    np.testing.assert_array_equal(get_weights(finished.model.network()), get_weights(networked.network()))
+    assert (finished.released, finished.model.rounds) == (networked.released, networked.rounds)
 
 
 def test_every_method_has_its_own_scores_and_its_true_epsilon(study):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from fedveil.commands.options import AsJson, command_group
-from fedveil.commands.output import say, to_json, write_output
+from fedveil.commands.output import say, to_json
 from fedveil.errors import FedveilError
 from fedveil.privacy.display import show_spent
 from fedveil_cli.options import JobFile, ServerConfig
@@ -56,6 +56,7 @@ def list_jobs(config: ServerConfig = _DEFAULT_CONFIG, as_json: AsJson = False) -
     for job in overview.jobs:
         run = f", {job.period}" if job.due_at else ""
         state, rounds = "waiting" if job.is_waiting else job.state, f"{job.rounds_done}/{job.rounds_planned}"
+        rounds = rounds if job.rounds_planned else "-"
         say(f"{job.id:10}{state:11}{rounds:10} {show_spent(job.epsilon):9}{job.name}{run}{describe_due(job)}")
     say(f"\nSites online: {', '.join(online) or 'none'}")
     if offline:
@@ -74,7 +75,7 @@ def show(
 ) -> None:
     """Show a job's progress, guarantee, released metrics and latest events."""
     from fedveil.wire import refusals
-    from fedveil_cli.control_client import released_metrics
+    from fedveil_cli.control_client import figures_of
     from fedveil_cli.views import job as job_view
 
     if watch and as_json:
@@ -89,7 +90,7 @@ def show(
     details = {
         "seconds_per_round": list(job.seconds_per_round),
         "sites_per_round": list(job.sites_per_round),
-        "released_metrics": released_metrics(job),
+        "released_metrics": figures_of(job),
         "model": job.model_path or None,
         "undelivered": list(job.undelivered),
         "started_from": list(job.started_from),
@@ -110,16 +111,13 @@ def cancel(job_id: JobId, config: ServerConfig = _DEFAULT_CONFIG) -> None:
 @app.command()
 def export(
     job_id: JobId,
-    out: Annotated[Path | None, Option(help="A new or empty folder: model-ID by default.", metavar="DIR")] = None,
+    out: Annotated[Path | None, Option(help="A new folder: model-ID or figures-ID by default.", metavar="DIR")] = None,
     config: ServerConfig = _DEFAULT_CONFIG,
 ) -> None:
-    """Fetch the folder that a job left: its weights, the job, its catalogue or grid, and a model card."""
-    files, out = _client(config).export(job_id), out or Path(f"model-{job_id}")
-    if any(out.glob("*")):
-        raise FedveilError(f"{out} is not empty, and nothing in it is ever replaced. Name a new folder with --out.")
-    for name, content in files.items():
-        write_output(out / name, content)
-    say(f"Wrote {out}: {', '.join(sorted(files))}")
+    """Fetch what a job left: its model's folder, or its figures as JSON and CSV if it trains nothing."""
+    client = _client(config)
+    out = out or Path(f"{'model' if client.show(job_id).rounds_planned else 'figures'}-{job_id}")
+    say(f"Wrote {out}: {', '.join(client.export_to(job_id, out))}")
 
 
 def _client(config: Path) -> "ControlClient":

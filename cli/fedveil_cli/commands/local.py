@@ -67,13 +67,16 @@ def local(
     changes: JobChanges,
     job_options: JobOptions,
     reading: FileReading,
+    from_model: Annotated[
+        Path | None, Option(help="Start from this model, or evaluate it if the job has no rounds.", metavar="DIR")
+    ] = None,
 ) -> None:
     """Split one file between sites, and run a real server and daemons on this machine."""
     job = changes.applied_to(job_file, job_options.task_keys())
 
     from fedveil_cli.simulation.local import run_local
 
-    run_local(job, division.of(data, reading, job_options), out)
+    run_local(job, division.of(data, reading, job_options), out, from_model=from_model)
 
 
 def compare(

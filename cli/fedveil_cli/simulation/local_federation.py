@@ -31,8 +31,9 @@ def free_address() -> str:
 
 def run_federation(
     job: Job,
+    first_model: bytes,
     simulation: Simulation,
-    model_path: Path,
+    out: Path,
     site_folders: Mapping[str, Path],
     on_progress: Callable[[JobStatus], None],
 ) -> JobStatus:
@@ -53,23 +54,24 @@ def run_federation(
         provision(work, sites, free_address(), metrics_port=None)
 
         server_settings = work / SERVER_FOLDER / SERVER_SETTINGS
-        members = [Member("The server", "server", server_settings, model_path.parent / "server.log")]
+        members = [Member("The server", "server", server_settings, out / "server.log")]
         for name, site in sites.items():
             site_folders[name].mkdir(parents=True, exist_ok=True)
             members.append(Member(name, "site", site.folder / SITE_SETTINGS, site_folders[name] / SITE_LOG))
         check_alive, control = stack.enter_context(running(members)), ControlClient(server_settings)
         _wait_for_sites(control, check_alive)
 
-        status = control.submit(job)
+        status = control.submit(job, first_model=first_model)
         while status.state in ("queued", "running") or status.undelivered:
             time.sleep(_POLL_SECONDS)
             check_alive()
             status = control.show(status.id)
             on_progress(status)
         if status.state != "finished":
-            raise FedveilError(f"The job {status.state}. {status.detail} The logs are in {model_path.parent}.")
+            raise FedveilError(f"The job {status.state}. {status.detail} The logs are in {out}.")
 
-        shutil.copytree(Path(status.model_path).parent, model_path.parent, dirs_exist_ok=True)
+        if job.training.rounds:
+            shutil.copytree(Path(status.model_path).parent, out, dirs_exist_ok=True)
         for name, site in sites.items():
             for file in (HEAD_FILE, LOG_FILE):
                 shutil.copyfile(site.folder / "state" / file, site_folders[name] / file)

@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from fedveil.commands.output import say
+from fedveil_cli.exports import FIGURES_CSV, FIGURES_JSON
 from fedveil_client.ledger.audit_log import HEAD_FILE, LOG_FILE
 
 SITE_LOG = "site.log"
@@ -28,6 +29,8 @@ def replacing_last_run(out: Path) -> Iterator[Path]:
         say(f"\nStopped. This run's logs are in {run}.")
         raise
     # File by file, because `out` may hold the user's own files too.
+    for name in (FIGURES_JSON, FIGURES_CSV):
+        (out / name).unlink(missing_ok=True)
     for old in out.glob("sites/[0-9][0-9]"):
         for name in (SITE_LOG, HEAD_FILE, LOG_FILE):
             (old / name).unlink(missing_ok=True)

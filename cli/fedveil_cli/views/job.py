@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from itertools import pairwise
@@ -18,7 +18,8 @@ from fedveil.errors import FedveilError
 from fedveil.privacy.display import show_guarantee
 from fedveil.wire import refusals
 from fedveil.wire.control_pb2 import JobStatus, Overview
-from fedveil_cli.control_client import ControlClient, ServerNotRunning
+from fedveil_cli.control_client import ControlClient, ServerNotRunning, figures_of
+from fedveil_cli.views.figures import show_estimate
 
 _PAUSE_SECONDS = 1.0
 _MAX_ERRORS_IN_A_ROW = 3
@@ -35,31 +36,39 @@ class _Sighting:
 
 
 def describe(job: JobStatus) -> list[str]:
-    pace = f", {sum(job.seconds_per_round) / job.rounds_done:.2f} s each" if job.rounds_done else ""
+    lines = [f"Job {job.id}: {job.name}", *describe_facts(job)]
+    if job.released_metrics:
+        lines.append(f"Released metrics ({'' if math.isinf(job.epsilon) else 'noised, '}with 95% intervals):")
+    width = max([18, *map(len, job.released_metrics)])
+    for name, figure in figures_of(job).items():
+        lines.append(f"  {name.replace('_', ' '):{width}} {show_estimate(figure)}")
+    if job.events:
+        lines += ["Events:", *(f"  {event}" for event in job.events)]
+    return list(map(printable, lines))
+
+
+def describe_facts(job: JobStatus) -> list[str]:
+    """How the job stands, what it costs and where its model is."""
+    # A list of jobs does not carry their rounds' times.
+    pace = f", {fmean(job.seconds_per_round):.2f} s each" if job.seconds_per_round else ""
+    rounds = f"{job.rounds_done} of {job.rounds_planned}{pace}"
     lines = [
-        f"Job {job.id}: {job.name}",
         f"State:    {job.state}{describe_due(job)}. {job.detail}".rstrip(". "),
         f"Records:  {job.period}",
-        f"Rounds:   {job.rounds_done} of {job.rounds_planned}{pace}",
+        f"Rounds:   {rounds if job.rounds_planned else 'none. It trains nothing, and leaves only its figures'}",
     ]
     if job.best_round:
         loss = job.validation_losses[job.best_round]
         lines.append(f"Best:     round {job.best_round}, by a validation loss of {loss:.4f}")
     lines.append(f"Privacy:  at each site, {show_guarantee(job.epsilon, job.delta, job.unit)}")
     if job.started_from:
-        lines.append("          That is for this job alone. Its model also carries what these revealed:")
+        lines.append(f"          That is for this job alone. {_carrier(job)} what these revealed:")
         lines += [f"          {ancestor}" for ancestor in job.started_from]
-    lines.append(f"Model:    {job.model_path or 'none yet'}")
+    if job.rounds_planned:
+        lines.append(f"Model:    {job.model_path or 'none yet'}")
     if job.undelivered:
         lines.append(f"          Kept until they are back for: {', '.join(job.undelivered)}")
-    lines += [f"Declined: {site}: {refusals.describe(code)}" for site, code in sorted(job.declined.items())]
-    if job.released_metrics:
-        lines.append(f"Released metrics ({'' if math.isinf(job.epsilon) else 'noised, '}with 95% intervals):")
-    for name, figure in sorted(job.released_metrics.items()):
-        lines.append(f"  {name.replace('_', ' '):18} {figure.value:.3f} ({figure.low:.3f} to {figure.high:.3f})")
-    if job.events:
-        lines += ["Events:", *(f"  {event}" for event in job.events)]
-    return list(map(printable, lines))
+    return lines + [f"Declined: {site}: {refusals.describe(code)}" for site, code in sorted(job.declined.items())]
 
 
 def describe_due(job: JobStatus) -> str:
@@ -71,10 +80,19 @@ def watch(job_id: str, client: ControlClient) -> None:
     console = Console(markup=False, emoji=False, highlight=False)
     sightings = _follow(job_id, client)
     # FORCE_COLOR makes rich take a pipe for a terminal.
-    job = _draw(sightings, console) if console.is_interactive and console.file.isatty() else _log(sightings)
+    job = _draw(sightings, console) if console.is_interactive and console.file.isatty() else _log(sightings, say)
     say(*describe(job), sep="\n")
+    check_finished(job)
+
+
+def log_until_over(job_id: str, client: ControlClient, write: Callable[[str], object]) -> JobStatus:
+    """Follows the job to its end, and hands `write` a line for each change."""
+    return _log(_follow(job_id, client), write)
+
+
+def check_finished(job: JobStatus) -> None:
     if job.state != "finished":
-        raise FedveilError(f"The job {'was ' if job.state == 'cancelled' else ''}{job.state}.")
+        raise FedveilError(f"The job {'was ' if job.state == 'cancelled' else ''}{job.state}. {job.detail}".strip())
 
 
 def _follow(job_id: str, client: ControlClient) -> Iterator[_Sighting]:
@@ -98,13 +116,14 @@ def _follow(job_id: str, client: ControlClient) -> Iterator[_Sighting]:
         yield sighting
 
 
-def _log(sightings: Iterable[_Sighting]) -> JobStatus:
-    """Prints each fact once, when it comes to hold."""
+def _log(sightings: Iterable[_Sighting], write: Callable[[str], object]) -> JobStatus:
+    """Writes each fact once, when it comes to hold."""
     known: set[str] = set()
     for sighting in sightings:
         job, overview = sighting.job, sighting.overview
+        rounds = f", {job.rounds_done} of {job.rounds_planned} rounds" if job.rounds_planned else ""
         facts = [
-            f"{_state(job)}, {job.rounds_done} of {job.rounds_planned} rounds. {job.detail}".rstrip(". "),
+            f"{_state(job)}{rounds}. {job.detail}".rstrip(". "),
             *overview.problems,
             f"Sites online: {', '.join(site.name for site in overview.sites if site.is_online) or 'none'}",
             *_absences(sighting),
@@ -115,7 +134,7 @@ def _log(sightings: Iterable[_Sighting]) -> JobStatus:
         for fact in facts:
             if fact not in known:
                 stamp = "" if fact in job.events else f"{datetime.now(UTC).isoformat(timespec='seconds')} "
-                say(stamp + printable(fact))
+                write(stamp + printable(fact))
         known = set(facts)
     return job
 
@@ -143,7 +162,7 @@ def _screen(sighting: _Sighting, console: Console) -> RenderableType:
     add("State", [f"{_state(job)}. {job.detail}".rstrip(". ")], "yellow" if job.is_waiting else "")
     filled = width * job.rounds_done // max(job.rounds_planned, 1)
     bar = blocks[-1] * filled + ("." if console.options.ascii_only else "░") * (width - filled)
-    add("Rounds", [f"{bar} {job.rounds_done} of {job.rounds_planned}"], "cyan")
+    add("Rounds", [f"{bar} {job.rounds_done} of {job.rounds_planned}"] if job.rounds_planned else [], "cyan")
     losses = [job.validation_losses[number] for number in sorted(job.validation_losses)]
     for label, figures, from_zero in (
         ("Seconds per round", job.seconds_per_round, True),
@@ -153,9 +172,9 @@ def _screen(sighting: _Sighting, console: Console) -> RenderableType:
         if values := [value for value in figures if math.isfinite(value)]:
             line = _sparkline(values, 0 if from_zero else min(values), width, blocks)
             add(label, [f"{line:{width}} {values[-1]:.4g}"], "cyan")
-    add("Retries left", [str(job.retries_left)])
+    add("Retries left", [str(job.retries_left)] if job.rounds_planned else [])
     add("This job's privacy", [f"at each site, {show_guarantee(job.epsilon, job.delta, job.unit)}"])
-    add("Its model also carries", job.started_from)
+    add(_carrier(job), job.started_from)
     online = [site.name for site in sites if site.is_online]
     add("Sites online", [f"{len(online)} of {len(sites)}: {', '.join(_first_few(online)) or 'none'}"])
     add("Left out", _first_few(_absences(sighting)), "yellow")
@@ -165,6 +184,10 @@ def _screen(sighting: _Sighting, console: Console) -> RenderableType:
 
 def _state(job: JobStatus) -> str:
     return "waiting" if job.is_waiting and job.state == "running" else job.state + describe_due(job)
+
+
+def _carrier(job: JobStatus) -> str:
+    return "Its model also carries" if job.rounds_planned else "Its figures also carry"
 
 
 def _absences(sighting: _Sighting) -> list[str]:

@@ -196,19 +196,23 @@ class Job(Section):
 
         A value of None changes nothing, and UNSET takes the key out.
         """
-        table = config.read_toml(path)
-        if "started_from" in table:
-            raise FedveilError(f"{path} has the key started_from, which only --from-model can set. Take it out.")
-        origin = str(path)
+        table, origin = config.read_toml(path), str(path)
         for section, keys in (overrides or {}).items():
             given = {key: value for key, value in keys.items() if value is not None}
             if given and isinstance(table.setdefault(section, {}), dict):
                 table[section] = {key: value for key, value in (table[section] | given).items() if value is not UNSET}
                 origin = f"{path}, with the options given,"
+        return Job.from_table(table, origin, path.parent)
+
+    @staticmethod
+    def from_table(table: dict[str, Any], origin: str, folder: Path) -> "Job":
+        """From tables that a person wrote. The files that they name are looked for in `folder`."""
+        if "started_from" in table:
+            raise FedveilError(f"{origin} has the key started_from, which only --from-model can set. Take it out.")
         if isinstance(task := table.get("task"), dict) and (kind := str(task.get("kind"))) in discovery.installed():
             pinned = {"version": discovery.version_of(kind)} | task
-            table["task"] = discovery.task_named(kind).with_files(pinned, path.parent)
+            table["task"] = discovery.task_named(kind).with_files(pinned, folder)
         job = config.check(Job, table, origin)
         if len(job.to_json()) > config.MAX_DOCUMENT_BYTES:
-            raise FedveilError(f"{path}, with the files that it names, is larger than the limit of 64 KiB.")
+            raise FedveilError(f"{origin} is larger than the limit of 64 KiB, with the files that it names.")
         return job

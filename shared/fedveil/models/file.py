@@ -55,9 +55,13 @@ class ModelFile:
 def save_model(
     path: Path, model: nn.Module, job: Job, rounds: int, summary: list[float], released: Released | None = None
 ) -> None:
-    evaluation = _RELEASED.dump_json(dict(released or {})).decode()
+    write_atomically(path, serialise_model(model, job, rounds, summary, released or {}))
+
+
+def serialise_model(model: nn.Module, job: Job, rounds: int, summary: list[float], released: Released) -> bytes:
+    evaluation = _RELEASED.dump_json(dict(released)).decode()
     facts = {"rounds": str(rounds), "summary": json.dumps(summary), "released": evaluation}
-    write_atomically(path, _serialise(model, job, facts))
+    return _serialise(model, job, facts)
 
 
 def save_personalised(path: Path, model: nn.Module, job: Job) -> None:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from fedveil.errors import FedveilError
 
 if TYPE_CHECKING:
+    from fedveil.models.file import ModelFile
     from fedveil.models.predictor import Model
 
 
@@ -16,13 +17,15 @@ def load_model(path: str | os.PathLike[str]) -> "Model":
     from fedveil.models.predictor import as_library_call, path_of
 
     with as_library_call():
-        file = open_model(path_of(path, "path"))
-        file.check_weights()
-        spec = file.job.task
-        try:
-            predictor: type[Model] = pkgutil.resolve_name(spec.predictor)
-        except Exception as error:
-            raise FedveilError(
-                f"Cannot import {spec.predictor}, the task {spec.kind}'s predictor: {error!r}."
-            ) from error
-        return predictor(file)
+        return model_of(open_model(path_of(path, "path")))
+
+
+def model_of(file: "ModelFile") -> "Model":
+    """The model in its task's own class."""
+    file.check_weights()
+    spec = file.job.task
+    try:
+        predictor: type[Model] = pkgutil.resolve_name(spec.predictor)
+    except Exception as error:
+        raise FedveilError(f"Cannot import {spec.predictor}, the task {spec.kind}'s predictor: {error!r}.") from error
+    return predictor(file)

@@ -43,12 +43,14 @@ class Wording:
 
     baselines: Mapping[str, str]
     """Each with its meaning. The first learns from the training part, as the shared model does."""
-    headline: str
-    """The metric that stands beside the log loss. Higher is better."""
+    headline: str | None
+    """The metric that stands beside the loss, if the task has one of which higher is better."""
     metrics: str
     """How to read them."""
-    picture: str
+    picture: str = ""
     """What `draw` makes."""
+    loss: str = "loss"
+    """The metric by which a study compares methods. Lower is better."""
 
 
 class Simulation(Protocol):

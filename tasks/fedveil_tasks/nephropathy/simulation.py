@@ -63,9 +63,11 @@ class PatientSimulation:
         self.wording = Wording(
             {_BASELINE: "Every patient gets the same risk: the rate among all patients who are not scored."},
             headline="auc" if spec.detects else "c_index",
-            metrics="AUC and the C-index say how often a patient with the outcome gets a higher risk than one without. "
+            metrics="Log loss judges the probabilities, and is the steadiest measure. "
+            "AUC and the C-index say how often a patient with the outcome gets a higher risk than one without. "
             f"Accuracy, sensitivity and specificity call a risk of {spec.threshold:g} or more positive.",
             picture="Report",
+            loss="log_loss",
         )
 
     def resplit(self, step: int) -> "PatientSimulation":

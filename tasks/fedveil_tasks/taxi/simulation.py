@@ -50,9 +50,11 @@ class TaxiSimulation:
             "models have.",
         },
         headline="balanced_accuracy",
-        metrics="Accuracy takes the likeliest class. Balanced accuracy is the mean recall of the classes, taking the "
+        metrics="Log loss judges the probabilities, and is the steadiest measure. "
+        "Accuracy takes the likeliest class. Balanced accuracy is the mean recall of the classes, taking the "
         "one that is likeliest relative to how common it is over all sites.",
         picture="Map",
+        loss="log_loss",
     )
 
     def __init__(self, spec: TaxiSpec, split: Split) -> None:

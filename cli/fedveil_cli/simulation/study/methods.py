@@ -72,10 +72,12 @@ class Arm:
     def transferred(self, model: nn.Module, _: Callable[[], None]) -> dict[str, Outcome]:
         """What the model was trained on is not known here, so no epsilon is claimed for it."""
         models = dict.fromkeys(self._simulation.sites, model)
-        return {
-            TRANSFERRED: Outcome(self._score(models), math.inf),
-            TRANSFERRED_PERSONALISED: Outcome(self._simulation.score_personalised(models, self._job), math.inf),
-        }
+        outcomes = {TRANSFERRED: Outcome(self._score(models), math.inf)}
+        if self._simulation.personalises:
+            outcomes[TRANSFERRED_PERSONALISED] = Outcome(
+                self._simulation.score_personalised(models, self._job), math.inf
+            )
+        return outcomes
 
     def _federated(self, also_personalised: bool, on_round: Callable[[], None]) -> dict[str, Outcome]:
         model, facts = self._train(self._join_all(), on_round)

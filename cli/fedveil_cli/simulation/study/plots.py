@@ -15,12 +15,15 @@ from fedveil_cli.simulation.study.names import PRIVATE, title_of
 _PRIVATE_COLOUR, _PLAIN_COLOUR, _LOSS_COLOUR = "#2b5d9b", "#8a94a3", "#b3261e"
 
 
-def plot_methods(entries: Mapping[str, Any], headline: str) -> str:
+def plot_methods(entries: Mapping[str, Any], loss: str, headline: str | None) -> str:
     """The first entry is the baseline."""
     figure = Figure(figsize=(10, 1.1 + 0.33 * len(entries)), layout="constrained")
-    titles = {headline: f"{title_of(headline)} (higher is better)", "log_loss": "Log loss (lower is better)"}
+    titles = {headline: f"{title_of(headline)} (higher is better)"} if headline else {}
+    titles[loss] = f"{title_of(loss)} (lower is better)"
     colours = [_PRIVATE_COLOUR if name.endswith(PRIVATE) else _PLAIN_COLOUR for name in entries]
-    for axes, (metric, title) in zip(figure.subplots(1, 2, sharey=True), titles.items(), strict=True):
+    for axes, (metric, title) in zip(
+        figure.subplots(1, len(titles), sharey=True, squeeze=False)[0], titles.items(), strict=True
+    ):
         values = [entry.get(metric, math.nan) for entry in entries.values()]
         axes.axvline(values[0], color=_PLAIN_COLOUR, linestyle=":", linewidth=1)
         axes.scatter(values, list(entries), c=colours, s=55, zorder=3)
@@ -36,7 +39,7 @@ def plot_methods(entries: Mapping[str, Any], headline: str) -> str:
     return _encode(figure)
 
 
-def plot_gains(sites: Sequence[Mapping[str, Any]], rival: str) -> str:
+def plot_gains(sites: Sequence[Mapping[str, Any]], loss: str, rival: str) -> str:
     figure = Figure(figsize=(10, 1.2 + 0.3 * len(sites)), layout="constrained")
     axes = figure.subplots()
     gains = [100 * site["gain"] for site in sites]
@@ -52,7 +55,7 @@ def plot_gains(sites: Sequence[Mapping[str, Any]], rival: str) -> str:
     axes.set_xlim(min(-1, 1.25 * min(gains)), max(1, 1.25 * max(gains)))
     axes.margins(y=0.02)
     axes.invert_yaxis()
-    axes.set_xlabel(f"Per cent less log loss than {rival}")
+    axes.set_xlabel(f"Per cent less {title_of(loss).lower()} than {rival}", parse_math=False)
     _finish(axes, "What joining gains each site, largest site first")
     return _encode(figure)
 
@@ -71,7 +74,7 @@ def plot_checks(entries: Mapping[str, Any]) -> str:
 
 
 def _finish(axes: Axes, title: str) -> None:
-    axes.set_title(title, size=11, loc="left")
+    axes.set_title(title, size=11, loc="left", parse_math=False)
     axes.grid(color="#e8ebef")
     axes.set_axisbelow(True)
     axes.spines[["top", "right"]].set_visible(False)

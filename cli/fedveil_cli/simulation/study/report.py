@@ -1,5 +1,6 @@
 """The study's report: one HTML page with no script, which loads nothing."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,7 +10,7 @@ from fedveil_cli.simulation.study import plots
 from fedveil_cli.simulation.study.names import ALONE, CONTROLS, METHODS, show_epsilon, title_of
 from fedveil_cli.simulation.study.summary import show_metric
 
-# The report counts a smaller difference in log loss as neither a gain nor a loss.
+# The report counts a smaller difference in the loss as neither a gain nor a loss.
 _NOTICEABLE = 0.005
 
 
@@ -22,18 +23,22 @@ def render_report(result: Mapping[str, Any], wording: Wording) -> str:
     rival = next(name for name in (ALONE, "local", baseline) if name in entries)
     columns = [name for name in dict.fromkeys((baseline, "local", rival, "fedavg+dp", joined)) if name in entries]
 
-    def gain(before: Mapping[str, float], after: Mapping[str, float]) -> float:
-        return 1 - after["log_loss"] / before["log_loss"]
+    loss = wording.loss
+    headline = wording.headline if wording.headline in result["metrics"] and wording.headline != loss else None
+
+    def gain(by_method: Mapping[str, Any]) -> float | None:
+        """The share by which joining lowers the loss, which may be negative or zero to begin with."""
+        before, after = ((by_method.get(name or "") or {}).get(loss, math.nan) for name in (rival, joined))
+        return (before - after) / abs(before) if before and math.isfinite(before - after) else None
 
     sites = []
     for number, name in enumerate(result["sites"], start=1):
         scores = {method: entry["by_site"].get(name) for method, entry in entries.items()}
-        own_gain = gain(scores[rival], scores[joined]) if joined and scores[rival] else None
-        sites.append({"number": number, "name": name, "scores": scores, "gain": own_gain})
+        sites.append({"number": number, "name": name, "scores": scores, "gain": gain(scores)})
     compared = [site for site in sites if site["gain"] is not None]
     checked = {name: entry for name, entry in entries.items() if "validation_losses" in entry}
 
-    templates = templates_of(__package__, percent=lambda share: f"{share:+.1%}")
+    templates = templates_of(__package__, percent=lambda share: "-" if share is None else f"{share:+.1%}")
     return templates.get_template("report.html").render(
         result=result,
         entries=entries,
@@ -46,11 +51,14 @@ def render_report(result: Mapping[str, Any], wording: Wording) -> str:
         rival=rival,
         columns=columns,
         sites=sites,
-        gain=gain(entries[rival], entries[joined]) if joined else None,
+        gain=gain(entries),
+        loss=loss,
+        headline=headline,
+        is_personalised=any("personalised" in name for name in entries),
         gaining=sum(site["gain"] > _NOTICEABLE for site in compared),
         losing=sum(site["gain"] < -_NOTICEABLE for site in compared),
         noticeable=_NOTICEABLE,
-        methods_plot=plots.plot_methods(entries, wording.headline),
-        gains_plot=plots.plot_gains(compared, rival) if compared else None,
+        methods_plot=plots.plot_methods(entries, loss, headline),
+        gains_plot=plots.plot_gains(compared, loss, rival) if compared else None,
         checks_plot=plots.plot_checks(checked) if checked else None,
     )

@@ -36,7 +36,9 @@ _PROGRESS_SECONDS = 10
 def run_study(
     job: Job, split: Split, out: Path, methods: Sequence[str], from_model: Path | None, seed: int, splits: int | None
 ) -> None:
-    wanted, jobs = _choose(job, methods), _job_by_split(job, splits)
+    if not job.training.rounds:
+        raise FedveilError("A study compares ways to train, and this job has no rounds. Run it with `fedveil local`.")
+    jobs = _job_by_split(job, splits)
     service.log_progress("%(message)s")
     plan = plan_for(job)
     other = open_model(from_model) if from_model else None
@@ -45,6 +47,7 @@ def run_study(
     say(f"Reading {split.data}")
     simulation = simulation_of(job.task, split)
     say(*simulation.notes, sep="\n")
+    wanted = _choose(job, methods, personalises=simulation.personalises)
     out.mkdir(parents=True, exist_ok=True)
 
     # One thread each, as in a daemon, so that sums run in the same order.
@@ -85,7 +88,7 @@ def _job_by_split(job: Job, splits: int | None) -> list[Job]:
     if job.task.resplit(0) is not None:
         return [job.model_copy(update={"task": job.task.resplit(step)}) for step in range(splits or DEFAULT_SPLITS)]
     if splits not in (None, 1):
-        raise FedveilError(f"--splits: the task {job.task.kind} is split by date, so it has one split.")
+        raise FedveilError(f"--splits: the task {job.task.kind} has only one way to split its records.")
     return [job]
 
 
@@ -102,8 +105,9 @@ def _work_for(
     return work | {next(iter(simulation.wording.baselines)): partial(baseline, simulation)}
 
 
-def _choose(job: Job, methods: Sequence[str]) -> list[str]:
+def _choose(job: Job, methods: Sequence[str], *, personalises: bool) -> list[str]:
     possible = [name for name in METHODS if job.privacy.noise or not name.endswith(PRIVATE)]
+    possible = [name for name in possible if personalises or not name.startswith("personalised")]
     if unknown := [name for name in methods if name not in possible]:
         raise FedveilError(f"--method: this job has no method {unknown[0]!r}. It has: {', '.join(possible)}.")
     if not (methods or job.privacy.noise):
@@ -157,4 +161,9 @@ def _print_scores(result: Mapping[str, Any]) -> None:
     if result["splits"] > 1:
         say(f"Each figure is the mean over {result['splits']} splits, with their standard deviation.")
     say("Epsilon is what a real run would cost each site, and a dash means that the sites share nothing.")
-    say("A personalised model is outside epsilon, and so is this study.")
+    is_personalised = any("personalised" in name for name in entries)
+    say(
+        "A personalised model is outside epsilon, and so is this study."
+        if is_personalised
+        else "This study is outside epsilon."
+    )

@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache, reduce
 
 import torch
@@ -38,6 +38,29 @@ def private_arithmetic() -> Iterator[None]:
         yield
     finally:
         torch.set_flush_denormal(False)
+
+
+@contextmanager
+def restoring_kernel_settings() -> Iterator[None]:
+    """For work in a process that is the user's own. It puts back the settings that `private_arithmetic` changes."""
+    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
+    names: list[tuple[object, str]] = [(matmul, "allow_tf32"), (cudnn, "allow_tf32"), (cudnn, "benchmark")]
+    names += [(cudnn, "deterministic"), (torch.utils.deterministic, "fill_uninitialized_memory")]
+    names += [(owner, "fp32_precision") for owner in (matmul, cudnn.conv, cudnn.rnn)]  # type: ignore[attr-defined]
+    saved, mode = [], torch.get_deterministic_debug_mode()
+    for owner, name in names:
+        # torch refuses to read allow_tf32 once fp32_precision has been set to disagree with it.
+        with suppress(RuntimeError):
+            saved.append((owner, name, getattr(owner, name)))
+    # The user may have changed the settings since they were last asked for.
+    _ask_for_exact_kernels.cache_clear()
+    try:
+        yield
+    finally:
+        for owner, name, value in saved:
+            setattr(owner, name, value)
+        torch.set_deterministic_debug_mode(mode)
+        _ask_for_exact_kernels.cache_clear()
 
 
 def start_threads(count: int) -> None:
