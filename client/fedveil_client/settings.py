@@ -2,11 +2,13 @@
 
 import re
 from contextlib import suppress
+from itertools import combinations
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
+    ConfigDict,
     Field,
     PlainValidator,
     PrivateAttr,
@@ -21,9 +23,12 @@ from fedveil.errors import FedveilError
 from fedveil.plugin import discovery
 from fedveil.plugin.source import Source
 from fedveil.secagg.limits import MAX_SITES, MIN_SITES
+from fedveil_client import workspaces
 from fedveil_client.ledger.terms import Cap
 
 MODELS_FOLDER = "models"
+RESTART_KEYS = ("server", "proxy", "metrics", "credentials", "state", "register_key", "device", "threads")
+"""A running daemon takes up a change of any other key."""
 
 
 def _check_source(table: Any, info: ValidationInfo) -> Source:
@@ -91,8 +96,13 @@ class SiteSettings(Section):
     @field_validator("datasets")
     @classmethod
     def _check_datasets(cls, datasets: dict[str, Source]) -> dict[str, Source]:
-        if len({source.task for source in datasets.values()}) < len(datasets):
-            raise ValueError("give one data set for each task")
+        for name, source in datasets.items():
+            if source.budget in datasets and (theirs := datasets[source.budget].budget) not in (None, source.budget):
+                raise ValueError(f"{name}.budget names {source.budget}, whose own budget is {theirs!r}; name that")
+        for (name, source), (other_name, other) in combinations(datasets.items(), 2):
+            is_shared = (source.budget or name) == (other.budget or other_name)
+            if is_shared and (source.epsilon_cap, source.delta) != (other.epsilon_cap, other.delta):
+                raise ValueError(f"{name} and {other_name} share a budget, so give both the same epsilon_cap and delta")
         return datasets
 
     @model_validator(mode="after")
@@ -110,18 +120,32 @@ class SiteSettings(Section):
             )
         return self.server
 
-    def dataset_of(self, task: str) -> str | None:
-        return next((name for name, source in self.datasets.items() if source.task == task), None)
+    @property
+    def file(self) -> Path | None:
+        """Where these settings were read from, if from a file."""
+        return self._file
+
+    def datasets_of(self, task: str) -> list[str]:
+        return [name for name, source in self.datasets.items() if source.task == task]
+
+    def name_of(self, source: Source) -> str:
+        """Of one of these settings' own data sets."""
+        return next(name for name, each in self.datasets.items() if each is source)
 
     def source_now(self, dataset: str) -> Source:
-        """The data set's table, with its live keys as the file has them at this moment."""
+        """The data set's table, with its live keys as the file has them at this moment.
+
+        Only that table is checked, so an opt-out applies even while a mistake elsewhere keeps the file from being
+        taken up. If the table cannot be read it raises FedveilError, since the earlier keys may leave an opt-out out.
+        """
         source = self.datasets[dataset]
         if self._file is None or not source.live_keys:
             return source
-        saved = config.load(SiteSettings, self._file)
-        if (name := saved.dataset_of(source.task)) is None:
-            raise FedveilError(f"{self._file} no longer has the data set {dataset}. Put it back, or restart.")
-        return source.model_copy(update={key: getattr(saved.datasets[name], key) for key in source.live_keys})
+        tables = config.read_toml(self._file).get("datasets")
+        if not isinstance(tables, dict) or dataset not in tables:
+            raise FedveilError(f"{self._file} no longer has the data set {dataset}.")
+        saved = config.check(type(source), tables[dataset], f"{self._file}, in datasets.{dataset},", self._file.parent)
+        return source.model_copy(update={key: getattr(saved, key) for key in source.live_keys})
 
     def files_of(self, dataset: str) -> list[Path]:
         """The files that decide whether the data set can be read."""
@@ -130,12 +154,14 @@ class SiteSettings(Section):
             source = self.source_now(dataset)
         return [source.path, *source.files, self.register_key, *filter(None, [self._file])]
 
-    def workspace_of(self, task: str) -> Path:
-        return self.state / task
+    def folder_of(self, dataset: str) -> Path:
+        """Where the data set's task keeps what it stores, such as a register. It may not exist yet."""
+        task = self.datasets[dataset].task
+        return workspaces.folder_of(self.state, task, dataset, is_alone=self.datasets_of(task) == [dataset])
 
     def cap_of(self, dataset: str) -> Cap:
         source = self.datasets[dataset]
-        return Cap(dataset=dataset, epsilon=source.epsilon_cap, delta=source.delta)
+        return Cap(dataset=dataset, budget=source.budget or dataset, epsilon=source.epsilon_cap, delta=source.delta)
 
     def for_the_record(self) -> dict[str, Any]:
         """What the audit log keeps of these settings."""
@@ -144,3 +170,18 @@ class SiteSettings(Section):
             "policy": self.policy.model_dump(mode="json"),
             "datasets": {name: source.model_dump(mode="json") for name, source in self.datasets.items()},
         }
+
+
+class _SourceOfAnyTask(Source):
+    model_config = ConfigDict(extra="ignore")
+
+
+class _PolicyOfAnyTask(Policy):
+    tasks: tuple[str, ...] | None = None
+
+
+class LedgerSettings(SiteSettings):
+    """The settings for commands that use only the ledger, which must open after a task has been uninstalled."""
+
+    policy: _PolicyOfAnyTask = _PolicyOfAnyTask()
+    datasets: dict[Label, _SourceOfAnyTask] = Field(min_length=1)  # type: ignore[assignment]

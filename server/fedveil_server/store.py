@@ -18,11 +18,11 @@ from fedveil.learning.stopping import Check
 from fedveil.models.file import Estimate
 from fedveil.privacy.plan import Plan
 from fedveil.storage import create_database, open_database, version_of
+from fedveil.wire import MAX_UNFINISHED_JOBS
 from fedveil.wire.site_pb2 import Counter
 from fedveil_server.job_files import JobFiles
 
 FORMAT_VERSION = 2
-MAX_QUEUED_JOBS = 100
 _MAX_EVENTS_OF_A_JOB = 1000
 
 _SCHEMA = """
@@ -119,8 +119,8 @@ class Store:
         self._lock = threading.RLock()
 
     def check_room_in_queue(self) -> None:
-        if self._run("SELECT count(*) FROM jobs WHERE state = 'queued'")[0][0] >= MAX_QUEUED_JOBS:
-            raise FedveilError(f"The queue is full: {MAX_QUEUED_JOBS} jobs are waiting.")
+        if self._run("SELECT count(*) FROM jobs WHERE state IN ('queued', 'running')")[0][0] >= MAX_UNFINISHED_JOBS:
+            raise FedveilError(f"The queue is full: {MAX_UNFINISHED_JOBS} jobs are waiting.")
 
     def add(self, job: Job, plan: Plan) -> JobRecord:
         with self._lock:
@@ -157,17 +157,22 @@ class Store:
     def count_by_state(self) -> dict[str, int]:
         return {state: count for state, count in self._run("SELECT state, count(*) FROM jobs GROUP BY state")}  # noqa: C416
 
-    def next_job(self, now: datetime) -> JobRecord | None:
-        """The oldest that is due. After a crash, the one that was running comes first."""
+    def due_jobs(self, now: datetime) -> list[JobRecord]:
+        """In the order of submission. After a crash, the one that was at work comes first."""
         rows = self._run(
             f"{_SELECT_JOBS} WHERE NOT is_wound_up AND (state != 'queued' OR due_at <= ?) "
-            "ORDER BY state = 'queued', position LIMIT 1",
+            "ORDER BY state = 'queued' OR detail != '', position",
             _written(now),
         )
-        return _record(rows[0]) if rows else None
+        return list(map(_record, rows))
+
+    def begun(self) -> list[str]:
+        """The jobs that have been offered to the sites and are not over, whether they are at work or wait."""
+        return [job_id for (job_id,) in self._run("SELECT id FROM jobs WHERE state = 'running' ORDER BY position")]
 
     def running(self) -> JobRecord | None:
-        rows = self._run(f"{_SELECT_JOBS} WHERE state = 'running'")
+        """The job that is at work, or else the first that waits."""
+        rows = self._run(f"{_SELECT_JOBS} WHERE state = 'running' ORDER BY detail != '', position LIMIT 1")
         return _record(rows[0]) if rows else None
 
     def needing_files(self) -> tuple[set[str], set[str]]:

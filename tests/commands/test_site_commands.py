@@ -58,7 +58,7 @@ def test_the_budget_shows_spent_and_remaining_by_date(site, after_two_jobs):
 
 def test_a_cap_that_is_not_in_force_yet_is_not_shown_as_if_it_were(site):
     (site / "site.toml").write_text((site / "site.toml").read_text().replace("10.0", "4.0"))
-    assert re.search(r"(?s)cap is epsilon 10 .*once the site restarts", output(site, "budget"))
+    assert re.search(r"(?s)cap is epsilon 10 .*has yet to take up", output(site, "budget"))
 
 
 @pytest.mark.parametrize(("epsilon", "fits"), [(3.0, True), (9.5, False)])
@@ -126,7 +126,9 @@ def test_approving_and_declining(federation):
 
     assert offer("00000001").refusal == site_pb2.AWAITING_APPROVAL
     shown = output(site, "approve")
-    assert re.search(r"(?s)00000001.*rounds = 2.*epsilon 3.00 per trip.*2024-01-01 to 2024-01-09 +0.00 +\d", shown)
+    assert re.search(
+        r"(?s)00000001.*3 updates of the model.*epsilon 3.00 per trip.*2024-01-01 to 2024-01-09 +0.00 +\d", shown
+    )
     output(site, "approve", "00000001", "--decline")
     assert offer("00000001").refusal == site_pb2.DECLINED_BY_OPERATOR
 

@@ -266,7 +266,7 @@ def test_cancelling_keeps_the_last_model_and_frees_the_sites(federation):
 
 
 def test_the_queue_keeps_its_order_and_has_a_limit(federation, monkeypatch):
-    monkeypatch.setattr(store, "MAX_QUEUED_JOBS", 3)
+    monkeypatch.setattr(store, "MAX_UNFINISHED_JOBS", 3)
     first, _second, _third = (federation.queue.submit(small_job()) for _ in range(3))
     with pytest.raises(FedveilError, match="queue is full"):
         federation.queue.submit(small_job())

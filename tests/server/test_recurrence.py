@@ -42,8 +42,8 @@ def test_a_run_waits_until_its_period_is_over_and_holds_up_no_other_job(federati
     waiting = federation.queue.submit(small_job(task=period, recur={"every": "week", "wait_hours": 30}))
     assert federation.run(small_job()).state == State.FINISHED
     due = datetime.fromisoformat(f"{today + timedelta(8)}T06:00Z")
-    assert federation.store.next_job(due - timedelta(seconds=1)) is None
-    assert federation.store.next_job(due).id == waiting.id
+    assert federation.store.due_jobs(due - timedelta(seconds=1)) == []
+    assert federation.store.due_jobs(due)[0].id == waiting.id
 
 
 def test_a_failed_run_recurs_and_a_cancelled_one_does_not(federation):

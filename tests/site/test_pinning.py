@@ -6,8 +6,7 @@ import pytest
 
 from fedveil import config
 from fedveil.errors import FedveilError
-from fedveil_client.daemon import admission
-from fedveil_client.daemon.run import open_datasets
+from fedveil_client.daemon.live_settings import LiveSettings
 from fedveil_client.ledger.ledger import Ledger
 from fedveil_client.ledger.terms import ROUND
 from fedveil_client.settings import SiteSettings
@@ -30,8 +29,7 @@ class Site:
     def start(self, keys, *, reads=False):
         dataset = {"path": "data.csv", "epsilon_cap": 5.0, "delta": 1e-6} | keys
         settings = config.check(SiteSettings, {"datasets": {CAP.dataset: dataset}}, "The settings", self.folder)
-        settings = admission.adopt_settings(open_datasets(settings) if reads else settings, self.ledger, "a")
-        return settings.datasets[CAP.dataset]
+        return LiveSettings(settings, self.ledger, "a", inspects=reads).current.datasets[CAP.dataset]
 
     def charge(self):
         self.ledger.admit("one", terms_of(), CAP)

@@ -153,6 +153,9 @@ def test_a_renamed_data_set_does_not_start_on_a_new_budget(federation):
     renamed = {"datasets": {"trips-2": config.read_toml(federation.folder / "a/site.toml")["datasets"]["taxi"]}}
     with pytest.raises(FedveilError, match=r"'taxi'.*retired_datasets"):
         federation.restart_site("a", **renamed)
+    with pytest.raises(FedveilError, match="Set budget to 'taxi'"):
+        federation.restart_site("a", retired_datasets=["taxi"], **renamed)
+    renamed["datasets"]["trips-2"]["budget"] = "taxi"
     federation.restart_site("a", retired_datasets=["taxi"], **renamed)
     with pytest.raises(FedveilError, match="timezone"):
         federation.restart_site("a", dataset={"timezone": "Asia/Tokyo"})

@@ -19,8 +19,9 @@ from fedveil.errors import FedveilError
 from fedveil.plugin.register import FILE, Register
 from fedveil.plugin.task import Workspace
 from fedveil.wire.site_pb2 import Join, Request
-from fedveil_client.daemon.run import open_datasets
+from fedveil_client.daemon.live_settings import LiveSettings
 from fedveil_client.ledger.audit_log import AuditLog
+from fedveil_client.ledger.ledger import Ledger
 from fedveil_client.serving.registry import ModelRegistry, NoModel
 from fedveil_client.settings import SiteSettings
 from fedveil_server.store import State
@@ -48,6 +49,10 @@ def released(federation):
 
 def settings_of(federation):
     return federation.handlers["a"]._settings
+
+
+def open_datasets(settings):
+    LiveSettings(settings, Ledger(settings.state), "a", inspects=True)
 
 
 def register_of(federation):

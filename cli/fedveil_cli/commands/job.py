@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from fedveil.commands.options import AsJson, command_group
-from fedveil.commands.output import say, to_json
+from fedveil.commands.output import printable, say, to_json
 from fedveil.errors import FedveilError
 from fedveil.privacy.display import show_spent
 from fedveil_cli.options import JobFile, ServerConfig
@@ -58,6 +58,8 @@ def list_jobs(config: ServerConfig = _DEFAULT_CONFIG, as_json: AsJson = False) -
         state, rounds = "waiting" if job.is_waiting else job.state, f"{job.rounds_done}/{job.rounds_planned}"
         rounds = rounds if job.rounds_planned else "-"
         say(f"{job.id:10}{state:11}{rounds:10} {show_spent(job.epsilon):9}{job.name}{run}{describe_due(job)}")
+        if job.is_waiting:
+            say(f"{'':10}{printable(job.detail)}")
     say(f"\nSites online: {', '.join(online) or 'none'}")
     if offline:
         absent = (f"{site.name} ({site.absence})" for site in overview.sites if not site.is_online)
@@ -88,6 +90,7 @@ def show(
         say(*job_view.describe(job), sep="\n")
         return
     details = {
+        **{key: getattr(job, key) or None for key in ("dataset", "purpose", "investigator", "ethics")},
         "seconds_per_round": list(job.seconds_per_round),
         "sites_per_round": list(job.sites_per_round),
         "released_metrics": figures_of(job),

@@ -54,31 +54,41 @@ def approve(
     decline: Annotated[bool, Option("--decline", help="Decline it for good, also while it runs.")] = False,
     series: Annotated[bool, Option("--series", help="Also approve the later runs of this recurring job.")] = False,
     withdraw: Annotated[bool, Option("--withdraw", help="Withdraw the approval of this job's series.")] = False,
+    show: Annotated[bool, Option("--show", help="Only show the job and what it would cost.")] = False,
+    full: Annotated[bool, Option("--full", help="Only show the job, with every key of it.")] = False,
     config: SiteConfig = DEFAULT_SITE_CONFIG,
 ) -> None:
     """Show the job that is waiting and what it would cost, or approve or decline it."""
-    from fedveil_cli.views.site import print_waiting
+    from fedveil_cli.views.approval import print_choices, print_job, print_waiting
     from fedveil_client.ledger.ledger import Ledger
 
     if decline and (series or withdraw):
         raise FedveilError("--decline is for one job, and --withdraw for a series. Run one after the other.")
+    if (show or full) and (decline or series or withdraw):
+        raise FedveilError("--show and --full decide nothing. Leave them out to decide.")
     if job_id is None:
         if decline or series or withdraw:
             raise FedveilError(f"Name the job to {'decline' if decline else 'withdraw' if withdraw else 'approve'}.")
-        print_waiting(_statement(config, None))
+        print_waiting(_statement(config, None), in_full=full)
+    elif show or full:
+        statement = _statement(config, None)
+        print_job(statement, job := statement.history.offered(job_id), in_full=full)
+        print_choices(job)
     elif withdraw:
-        Ledger(site_settings(config).state).withdraw_series(job_id)
+        Ledger(_ledger_settings(config).state).withdraw_series(job_id)
         say(f"The series of job {job_id} is no longer approved. A run that has begun goes on, unless you decline it.")
     elif series:
-        Ledger(site_settings(config).state).approve_series(job_id)
+        Ledger(_ledger_settings(config).state).approve_series(job_id)
         say(f"The series of job {job_id} is approved: each later run, once, with only its period moved on.")
         say(f"To end that: fedveil site approve {job_id} --withdraw")
     elif decline:
-        Ledger(site_settings(config).state).decline(job_id)
+        Ledger(_ledger_settings(config).state).decline(job_id)
         say(f"Job {job_id} is declined. Nothing more about the records leaves this site for it.")
     else:
-        Ledger(site_settings(config).state).approve(job_id)
-        say(f"Job {job_id} is approved. If it is still running, the site joins within seconds.")
+        statement = _statement(config, None)
+        Ledger(_ledger_settings(config).state).approve(job_id)
+        print_job(statement, statement.history.offered(job_id))
+        say(f"Job {job_id} is approved. The site joins it when the server next asks.")
 
 
 @app.command()
@@ -196,11 +206,18 @@ def _checked(ledger: Path) -> Path:
     return ledger
 
 
+def _ledger_settings(config: Path) -> "SiteSettings":
+    from fedveil.config import load
+    from fedveil_client.settings import LedgerSettings
+
+    return load(LedgerSettings, config)
+
+
 def _paired(config: Path) -> "SiteSettings":
     """The settings, once the ledger is known to be no older copy. The figures in such a copy would be too low."""
     from fedveil_client.ledger.pairing import read_paired
 
-    settings = site_settings(config)
+    settings = _ledger_settings(config)
     read_paired(settings.credentials, settings.state)
     return settings
 

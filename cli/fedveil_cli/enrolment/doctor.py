@@ -82,7 +82,7 @@ class _Doctor:
                 yield Finding(name, "failed", str(error), advice)
 
     def _data(self) -> Iterator[Finding]:
-        from fedveil_client.daemon.paced_job import inspect_timed
+        from fedveil_client.daemon.live_settings import inspect_timed
 
         try:
             history = History.read(self._settings.state)
@@ -102,11 +102,11 @@ class _Doctor:
             return
         for name, source in self._settings.datasets.items():
             try:
-                source.check_stored(self._settings.workspace_of(source.task), self._settings.register_key)
+                source.check_stored(self._settings.folder_of(name), self._settings.register_key)
             except FedveilError as error:
                 yield Finding("ledger", "failed", str(error))
             cap = self._settings.cap_of(name)
-            left = max(cap.epsilon - max((each.committed for each in budget.periods(history, cap)), default=0), 0)
+            left = budget.standing(history, cap).remaining()
             text = f"{name}: every record has at least {show_left(left)} of epsilon {cap.epsilon:g} left"
             if left < _NEARLY_SPENT * cap.epsilon:
                 yield Finding("ledger", "warning", text, "`fedveil site budget` shows which dates can still be used.")

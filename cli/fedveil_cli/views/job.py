@@ -53,10 +53,12 @@ def describe_facts(job: JobStatus) -> list[str]:
     pace = f", {fmean(job.seconds_per_round):.2f} s each" if job.seconds_per_round else ""
     rounds = f"{job.rounds_done} of {job.rounds_planned}{pace}"
     lines = [
-        f"State:    {job.state}{describe_due(job)}. {job.detail}".rstrip(". "),
-        f"Records:  {job.period}",
+        f"State:    {_state(job)}. {job.detail}".rstrip(". "),
+        f"Records:  {job.period}{job.dataset and f', in the data set {job.dataset}'}",
         f"Rounds:   {rounds if job.rounds_planned else 'none. It trains nothing, and leaves only its figures'}",
     ]
+    if stated := [f"  {key}: {text}" for key in ("purpose", "investigator", "ethics") if (text := getattr(job, key))]:
+        lines[:0] = ["In the coordinator's words, not verified:", *stated]
     if job.best_round:
         loss = job.validation_losses[job.best_round]
         lines.append(f"Best:     round {job.best_round}, by a validation loss of {loss:.4f}")

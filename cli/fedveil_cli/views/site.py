@@ -1,27 +1,26 @@
-"""A site's budget and waiting job, for the terminal."""
+"""A site's budget, for the terminal."""
 
-import json
-from textwrap import indent
+from collections.abc import Sequence
 
-import tomli_w
-
-from fedveil.commands.output import print_table, say, to_json
+from fedveil.commands.output import format_table, print_table, say, to_json
 from fedveil.errors import FedveilError
 from fedveil.job import Job
 from fedveil.job.planning import plan_for
 from fedveil.privacy.display import show_guarantee, show_left, show_spent
-from fedveil.secagg.limits import colluders_withstood
-from fedveil_client.ledger.budget import periods_after
+from fedveil_client.ledger.budget import DatasetBudget, Period, periods_after
 from fedveil_client.ledger.history import RESTORED
 from fedveil_client.ledger.terms import Cap, Terms
+from fedveil_client.refusal import Refused
 from fedveil_client.reporting.statement import Statement
 from fedveil_client.settings import SiteSettings
 
-_CHANGED = "The settings file has a different policy or cap. It applies once the site restarts."
-_MASKS = """
-This site helps to open only sums of at least {least} sites. Within one sum, the masks hide its part from the server
-and up to {colluders} colluding site(s). A server can still work a part out by comparing sums over different sites.
-Epsilon does not rely on the masks."""
+_CHANGED = (
+    "The settings file has a different policy or cap, which the daemon has yet to take up. "
+    "If it is running, its log says why."
+)
+_SHARED = """\
+  It shares the budget {budget} with {others}.
+  Nobody is matched between them, so each figure includes the most that was spent on any date of each of those."""
 _LEGEND = """\
 SPENT is on the cap's own scale, where the first job takes a large step and later ones take smaller steps.
 So it can be more than that job's own epsilon, and NEXT JOB can be more than REMAINING.
@@ -33,29 +32,35 @@ def print_budget(statement: Statement) -> None:
     if statement.history.is_restored:
         say(f"{RESTORED} The figures below may be too low.\n")
     for budget in statement.budgets():
-        cap = budget.cap
-        say(f"{cap.dataset}: the cap is epsilon {cap.epsilon:g} per {budget.unit}, delta {cap.delta:g}")
+        _print_dataset(statement, budget)
+    if open_jobs := statement.history.open_jobs:
+        say("Budget is reserved for these jobs. To leave one for good and free it: fedveil site approve ID --decline")
         rows = [
-            (
-                period.days,
-                show_spent(period.spent),
-                show_spent(period.committed) if period.committed > period.spent else "-",
-                show_left(budget.remaining(period)),
-                show_left(period.room),
-                len(period.jobs),
-            )
-            for period in budget.periods
+            (job.id, job.terms.dataset, show_spent(job.epsilon), f"{job.first_seen:%Y-%m-%d %H:%M}", job.terms.name)
+            for job in open_jobs
         ]
-        whole = show_left(budget.cap.epsilon)
-        heading = ("RECORDS DATED", "SPENT", "WITH RUNNING JOB", "REMAINING", "NEXT JOB", "JOBS")
-        print_table([heading, *rows, ("any other day" if rows else "any day", "0.00", "-", whole, whole, 0)], "  ")
+        print_table([("ID", "DATA SET", "EPSILON", "OFFERED (UTC)", "NAME"), *rows], "  ")
         say()
-    for job in statement.history.jobs.values():
-        if job.admitted and not job.ended:
-            say(f"The running job is {job.id}. To leave it for good: fedveil site approve {job.id} --decline\n")
     say(_LEGEND)
     if statement.settings_have_changed:
         say(_CHANGED)
+
+
+def _print_dataset(statement: Statement, budget: DatasetBudget) -> None:
+    def row(days: object, period: Period) -> tuple[object, ...]:
+        reserved = show_spent(period.committed) if period.committed > period.spent else "-"
+        left = show_left(budget.remaining(period)), show_left(period.room)
+        return days, show_spent(period.spent), reserved, *left, len(period.jobs)
+
+    cap = budget.cap
+    say(f"{cap.dataset}: the cap is epsilon {cap.epsilon:g} per {statement.unit_of(cap.dataset)}, delta {cap.delta:g}")
+    if others := statement.sharing_with(cap):
+        say(_SHARED.format(budget=cap.budget, others=", ".join(others)))
+    rows = [row(period.days, period) for period in budget.periods]
+    if budget.has_unread_days:
+        rows.append(row("any other day" if rows else "any day", budget.unread))
+    print_table([("RECORDS DATED", "SPENT", "WITH RESERVED", "REMAINING", "NEXT JOB", "JOBS"), *rows], "  ")
+    say()
 
 
 def print_budget_json(statement: Statement) -> None:
@@ -63,6 +68,9 @@ def print_budget_json(statement: Statement) -> None:
         budget.cap.dataset: {
             "epsilon_cap": budget.cap.epsilon,
             "delta": budget.cap.delta,
+            "budget": budget.cap.budget,
+            "shared_with": statement.sharing_with(budget.cap),
+            "reserved_for": [job.id for job in statement.history.open_jobs if job.terms.budget == budget.cap.budget],
             "spent": budget.spent,
             "committed": budget.committed,
             "remaining": budget.remaining(),
@@ -84,53 +92,33 @@ def print_budget_json(statement: Statement) -> None:
     say(to_json({"datasets": datasets, "restart_needed": statement.settings_have_changed}))
 
 
-def print_waiting(statement: Statement) -> None:
-    waiting = [job for job in statement.history.jobs.values() if job.is_waiting]
-    if not waiting:
-        say("No job is waiting for approval.")
-    for job in waiting:
-        terms, cap = job.terms, statement.caps()[job.terms.dataset]
-        say(f"Job {job.id}, {terms.name}, has been waiting since {job.first_seen:%Y-%m-%d %H:%M} UTC.\n")
-        # Through a hook, because TOML has no null for the keys that were left out.
-        table = json.loads(terms.job_json, object_hook=lambda keys: {k: v for k, v in keys.items() if v is not None})
-        offered = Job.from_json(terms.job_json)
-        # The files that travel with a job, such as a catalogue, are pages long. Their hashes stand for them.
-        table["task"] = {key: value for key, value in table["task"].items() if key in offered.task.describe().table}
-        say(indent(tomli_w.dumps(table), "  "))
-        _print_effect(statement, cap, job.id, terms)
-        least = max(statement.settings["policy"]["min_cohort"], offered.federation.min_sites)
-        say(_MASKS.format(least=least, colluders=colluders_withstood(least)))
-        say(f"\nTo decide: fedveil site approve {job.id}, or add --decline")
-        if offered.recur:
-            say("It recurs. To approve its later runs too, add --series")
-    for first in statement.history.series:
-        name = statement.history.jobs[first].terms.name
-        say(
-            f"The later runs of job {first}, {name}, are approved. To end that: fedveil site approve {first} --withdraw"
-        )
-    if limit := statement.settings["policy"].get("approve_up_to_epsilon"):
-        say(f"Every noised job up to epsilon {limit:g} is approved, by policy.approve_up_to_epsilon.")
-
-
 def print_fit(statement: Statement, settings: SiteSettings, job: Job) -> None:
     """Against the cap in the settings file. It reads no record, and reserves nothing."""
-    dataset = settings.dataset_of(job.task.kind)
-    if dataset is None:
-        raise FedveilError(f"This site has no data set for the task {job.task.kind}.")
+    from fedveil_client.daemon.pinning import pinned
+    from fedveil_client.daemon.policy import dataset_for
+
+    try:
+        dataset = dataset_for(pinned(settings, statement.history), statement.history, "unsubmitted", job)
+    except Refused as refusal:
+        raise FedveilError(f"This site would refuse the job: {refusal}.") from None
     cap = settings.cap_of(dataset)
     terms = Terms.of(job.to_json(), job, plan_for(job), job.task.partitions_at(settings.datasets[dataset]), cap)
-    most = _print_effect(statement, cap, "unsubmitted", terms)
-    say("It fits the cap." if most <= cap.epsilon else "It does not fit the cap.")
+    periods = periods_after(statement.history, cap, "unsubmitted", terms)
+    say(f"Its plan: {show_guarantee(terms.epsilon(terms.whole_plan), terms.delta, terms.unit)}.")
+    say(f"With it, {cap.dataset} would stand as follows, against a cap of {cap.epsilon:g}:")
+    say(*format_effect(periods, cap, "  "), sep="\n")
+    say("These are on the cap's own scale. The first job takes a larger step than its epsilon, and later ones less.")
+    if any(each.terms.budget == cap.budget for each in statement.history.open_jobs):
+        say("AT MOST includes what other jobs have reserved.")
+    say("It fits the cap." if max(each.committed for each in periods) <= cap.epsilon else "It does not fit the cap.")
     if statement.settings_have_changed:
         say(_CHANGED)
 
 
-def _print_effect(statement: Statement, cap: Cap, job_id: str, terms: Terms) -> float:
-    """Returns the most that any day would then have spent."""
-    say(f"Its plan: {show_guarantee(terms.epsilon(terms.whole_plan), terms.delta, terms.unit)}.")
-    say(f"With it, {cap.dataset} would stand as follows, against a cap of {cap.epsilon:g}:")
-    periods = periods_after(statement.history, cap, job_id, terms)
-    rows = [(period.days, show_spent(period.spent), show_spent(period.committed)) for period in periods]
-    print_table([("RECORDS DATED", "NOW", "AT MOST"), *rows], "  ")
-    say("These are on the cap's own scale. The first job takes a larger step than its epsilon, and later ones less.")
-    return max(period.committed for period in periods)
+def format_effect(periods: Sequence[Period], cap: Cap, indent: str) -> list[str]:
+    """A table of how the days that a job reads stand before it, and at worst after it."""
+    rows = [
+        (each.days, show_spent(each.spent), show_spent(each.committed), show_left(max(cap.epsilon - each.committed, 0)))
+        for each in periods
+    ]
+    return format_table([("RECORDS DATED", "NOW", "AT MOST", "WOULD REMAIN"), *rows], indent)

@@ -4,21 +4,18 @@ import logging
 import re
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any, NamedTuple
-
-import torch
+from typing import NamedTuple
 
 from fedveil.errors import FedveilError
 from fedveil.job import Job
 from fedveil.job.planning import plan_for
-from fedveil.plugin.task import Task, Workspace
+from fedveil.plugin.task import Task
 from fedveil.privacy.plan import Plan
-from fedveil.wire import site_pb2
+from fedveil.wire import MAX_UNFINISHED_JOBS, site_pb2
 from fedveil.wire.site_pb2 import Join
 from fedveil_client.daemon import policy
 from fedveil_client.daemon.approval import standing_approval
-from fedveil_client.daemon.paced_job import PacedJob
-from fedveil_client.daemon.pinning import pinned
+from fedveil_client.ledger.history import History
 from fedveil_client.ledger.ledger import Ledger
 from fedveil_client.ledger.terms import Terms
 from fedveil_client.refusal import Refused
@@ -38,34 +35,27 @@ class Offer(NamedTuple):
     dataset: str
 
 
-def adopt_settings(settings: SiteSettings, ledger: Ledger, site_name: str | None) -> SiteSettings:
-    """Holds the settings to what earlier charges have pinned, and records any change. Returns those to run with."""
-    settings = pinned(settings, ledger.history)
-    datasets = {name: source.for_the_record() for name, source in settings.datasets.items()}
-    record: dict[str, Any] = {"site": site_name, **settings.for_the_record(), "datasets": datasets}
-    if record != ledger.history.settings:
-        ledger.record("settings", "", record)
-    return settings
-
-
-def check_offer(job_id: str, job_json: str, settings: SiteSettings) -> Offer:
+def check_offer(job_id: str, job_json: str, settings: SiteSettings, history: History) -> Offer:
     """Holds a job to the policy."""
     try:
         if not JOB_ID.fullmatch(job_id):
             raise FedveilError("The job's id is malformed.")
+        policy.check_task(job_json)
         job = Job.from_json(job_json)
         task, plan = job.task.build(), plan_for(job)
     except FedveilError as error:
         raise Refused(site_pb2.JOB_INVALID, str(error)) from None
 
-    dataset = policy.dataset_for(settings, job)
+    dataset = policy.dataset_for(settings, history, job_id, job)
     policy.check_job(settings.policy, task, plan, job.task.partitions_at(settings.datasets[dataset]), datetime.now(UTC))
     return Offer(job, task, plan, dataset)
 
 
 def admit(join: Join, settings: SiteSettings, ledger: Ledger) -> Offer:
     """Holds a job to the policy, the cap and the operator, and reserves its budget. It reads no record."""
-    offer = job, _, plan, dataset = check_offer(join.job_id, join.job_json, settings)
+    if len(join.other_jobs) > MAX_UNFINISHED_JOBS:
+        raise Refused(site_pb2.MALFORMED_REQUEST, f"the server claims over {MAX_UNFINISHED_JOBS} unfinished jobs")
+    offer = job, _, plan, dataset = check_offer(join.job_id, join.job_json, settings, ledger.history)
     source, cap = settings.datasets[dataset], settings.cap_of(dataset)
     terms = Terms.of(join.job_json, job, plan, job.task.partitions_at(source), cap)
     standing = partial(
@@ -77,14 +67,15 @@ def admit(join: Join, settings: SiteSettings, ledger: Ledger) -> Offer:
         plan=plan,
         now=datetime.now(UTC),
     )
-    ledger.admit(join.job_id, terms, cap, needs_approval=settings.policy.require_approval, standing_approval=standing)
+    beside, needs_approval = set(join.other_jobs), settings.policy.require_approval
+    ledger.admit(join.job_id, terms, cap, beside=beside, needs_approval=needs_approval, standing_approval=standing)
     log.info("Admitted job %s (%s): epsilon %.3f per %s", join.job_id, job.name, plan.epsilon, plan.unit)
     return offer
 
 
-def begin(job_id: str, offer: Offer, settings: SiteSettings, ledger: Ledger, device: torch.device) -> PacedJob:
-    """Gets ready for a job that has been admitted. It reads no record either."""
-    job, task, plan, dataset = offer
-    is_charged = dataset in ledger.history.charged_datasets
-    workspace = Workspace(settings.workspace_of(job.task.kind), device, is_charged, settings.register_key, job_id)
-    return PacedJob(job_id, job, task, plan, ledger, settings, dataset, workspace)
+def check_again(join: Join, settings: SiteSettings, ledger: Ledger) -> None:
+    """Holds a running job to settings that have changed. An approval that let it in stays."""
+    job, _, _, dataset = check_offer(join.job_id, join.job_json, settings, ledger.history)
+    if job.task.partitions_at(settings.datasets[dataset]) != ledger.history.jobs[join.job_id].terms.reach:
+        raise Refused(site_pb2.JOB_INVALID, "under the changed settings, the job reads other days than it reserved")
+    ledger.check_fit(join.job_id, settings.cap_of(dataset))

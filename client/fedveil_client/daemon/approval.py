@@ -15,7 +15,7 @@ def standing_approval(
     history: History, *, policy: Policy, cap: Cap, job_id: str, job: Job, plan: Plan, now: datetime
 ) -> str | None:
     """The standing approval that covers the job, in words for the audit log, or None."""
-    if first := series_covering(history, job_id, job, now):
+    if first := series_covering(history, job_id, job, cap.dataset, now):
         return f"the series of job {first}"
     limit, stated = policy.approve_up_to_epsilon, job.privacy.epsilon
     if limit is None or stated is None or stated > limit:

@@ -19,7 +19,7 @@ from fedveil_client.daemon.greeting import greet
 from fedveil_client.daemon.handler import SiteHandler
 from fedveil_client.daemon.metrics import SiteMetrics
 from fedveil_client.daemon.transport import ServerConnection
-from fedveil_client.ledger.audit_log import LedgerError
+from fedveil_client.ledger.audit_log import LedgerError, LedgerFull
 from fedveil_client.settings import SiteSettings
 
 log = logging.getLogger(__name__)
@@ -61,6 +61,7 @@ class Attendance:
             if problem != self.problem:
                 log.warning("Not connected to %s, and trying again: %s", self._address, problem)
             self.problem = problem
+            self._refresh_while_idle()
             time.sleep(_RETRY_SECONDS)
 
     def _attend(self) -> NoReturn:
@@ -79,12 +80,18 @@ class Attendance:
             log.info("Connected to %s", self._address)
             self.problem, greeted = "", time.monotonic()
             while True:
-                connection.answer_one(self._handle, self._handler.refusal_of_size)
+                if not connection.answer_one(self._handle, self._handler.refusal_of_size):
+                    self._refresh_while_idle()
                 if time.monotonic() - greeted > _GREET_SECONDS:
                     self._take_renewals(channel)
                     # For the last charges before a job stalls.
                     self._handler.show_budget()
                     greeted = time.monotonic()
+
+    def _refresh_while_idle(self) -> None:
+        # On a full disk the next release tries again, and is refused until the change is recorded.
+        with suppress(LedgerFull):
+            self._handler.refresh_settings()
 
     def _handle(self, request: bytes) -> bytes:
         self._metrics.received_bytes.inc(len(request))

@@ -12,6 +12,7 @@ from google.protobuf.message import DecodeError
 
 from fedveil.errors import FedveilError
 from fedveil.identity.credentials import Credentials
+from fedveil.identity.keys import PublicKey
 from fedveil.identity.roster import RosterError
 from fedveil.secagg.fixed_point import OutOfRange
 from fedveil.secagg.participants import ProtocolError, sign_early_advert
@@ -23,6 +24,7 @@ from fedveil.wire.counters import is_genuine_counter, sign_counter
 from fedveil.wire.purposes import vector_length
 from fedveil.wire.site_pb2 import Advert, BytesBySite, Finish, Join, Open, Purpose, Refusal, Reply, Request
 from fedveil_client.daemon import admission, policy, receiving
+from fedveil_client.daemon.live_settings import LiveSettings
 from fedveil_client.daemon.metrics import SiteMetrics
 from fedveil_client.daemon.paced_job import PacedJob
 from fedveil_client.daemon.peers import Peers
@@ -55,6 +57,8 @@ class _Membership:
     join: Join
     work: PacedJob
     last_attempt: int
+    held_to: SiteSettings
+    """The settings that the job was last found to be within."""
     early: tuple[int, Secrets] | None = None
     """Keys that are advertised already, and the one attempt that they are for."""
 
@@ -65,12 +69,20 @@ class _OpenSum:
     opening: Open
     model: GlobalModel
     participant: Participant
+    peers: Mapping[str, PublicKey]
 
 
 class SiteHandler:
     def __init__(
-        self, settings: SiteSettings, credentials: Credentials, device: torch.device, metrics: SiteMetrics
+        self,
+        settings: SiteSettings,
+        credentials: Credentials,
+        device: torch.device,
+        metrics: SiteMetrics,
+        *,
+        inspects: bool = False,
     ) -> None:
+        """With `inspects` it first reads each export, and raises FedveilError if one is unusable."""
         self._identity = credentials.key
         self._device = device
         self._metrics = metrics
@@ -81,7 +93,7 @@ class SiteHandler:
         self._sum: _OpenSum | None = None
         self._last_refusal: object = None
         self._budget_shown_at = 0.0
-        self._settings = admission.adopt_settings(settings, self._ledger, self.peers.own_name())
+        self._live = LiveSettings(settings, self._ledger, self.peers.own_name(), inspects=inspects)
         receiving.record_stored_models(settings, self._ledger)
         self._warn_of_pins()
         metrics.roster_expiry.set_function(lambda: self.peers.roster.expires.timestamp())
@@ -105,6 +117,16 @@ class SiteHandler:
         if reply.HasField("masked_vector") or reply.refusal == site_pb2.UPDATE_OUT_OF_RANGE:
             reply.counter.CopyFrom(sign_counter(self._identity, self._ledger.history.counter))
         return _serialised(reply)
+
+    def refresh_settings(self) -> None:
+        """Takes up a changed settings file. That can take as long as a reading, so only a patient request calls it."""
+        if self._live.refresh():
+            self._warn_of_pins()
+            self.show_budget()
+
+    def why_settings_differ(self) -> str:
+        """Why the settings in force are not those in the file. Empty if they are."""
+        return self._live.problem
 
     def why_halted(self) -> str | None:
         """Why the site refuses every job, if it does."""
@@ -139,6 +161,10 @@ class SiteHandler:
             with suppress(LedgerFull):
                 self._ledger.record("refuse", job_id, {"code": name, "reason": shown})
         return code
+
+    @property
+    def _settings(self) -> SiteSettings:
+        return self._live.current
 
     def _warn_of_pins(self) -> None:
         policy.warn_of_pins(self._settings.policy, self.peers.fingerprints(), self.peers.own_name())
@@ -177,7 +203,9 @@ class SiteHandler:
         # One that this key did not sign shows nothing, so a server cannot stop a site with it.
         if is_genuine_counter(self._identity.public_key(), join.counter):
             self._ledger.compare_counter(join.counter.count)
+        self.refresh_settings()
         if self._joined and (self._joined.join.job_id, self._joined.join.job_json) == (join.job_id, join.job_json):
+            self._hold_to_settings(self._joined)
             self._joined.work.check_readable()
             return
         try:
@@ -185,9 +213,18 @@ class SiteHandler:
         finally:
             self.show_budget()
         # Only now, so that an offer which is refused leaves the running job as it is.
+        if self._joined and self._joined.work.has_read and self._ledger.history.jobs[self._joined.work.id].is_open:
+            self._ledger.record("set_aside", self._joined.work.id, {"for": join.job_id})
         self._leave()
-        work = admission.begin(join.job_id, offer, self._settings, self._ledger, self._device)
-        self._joined = _Membership(join, work, self._ledger.history.jobs[work.id].last_attempt)
+        work = PacedJob(join.job_id, offer, self._ledger, self._settings, self._device)
+        self._joined = _Membership(join, work, self._ledger.history.jobs[work.id].last_attempt, self._settings)
+
+    def _hold_to_settings(self, joined: _Membership) -> None:
+        """Refuses for as long as the job breaks a policy or a cap that has changed since it joined."""
+        if joined.held_to is not self._settings:
+            admission.check_again(joined.join, self._settings, self._ledger)
+            joined.work.take_up(self._settings)
+            joined.held_to = self._settings
 
     def _open(self, opening: Open) -> _OpenSum:
         joined = self._joined
@@ -211,7 +248,7 @@ class SiteHandler:
         model = decode_model(opening.model, work.weight_count, work.task.summary_size)
         secrets = early[1] if early and opening.adverts else None
         participant = Participant(participants, list(opening.participants).index(name), self._identity, secrets)
-        return _OpenSum(work, opening, model, participant)
+        return _OpenSum(work, opening, model, participant, peers)
 
     def _share(self, adverts: Mapping[int, Advert]) -> Reply:
         return Reply(sealed_shares=BytesBySite(by_site=self._open_sum().participant.share(adverts)))
@@ -229,6 +266,10 @@ class SiteHandler:
         current = self._open_sum()
         opening = current.opening
         current.participant.accept_shares(sealed.by_site)
+        assert self._joined is not None
+        self.refresh_settings()
+        self._hold_to_settings(self._joined)
+        policy.check_participants(self._settings.policy, current.work.job, current.peers, opening.threshold)
         try:
             masked = current.participant.mask(current.work.contribution(opening.purpose, current.model))
         except OutOfRange:

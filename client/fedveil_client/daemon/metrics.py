@@ -34,9 +34,11 @@ class SiteMetrics:
             registry=self.registry,
         )
         self._cap = self._gauge("epsilon_cap", "The data set's cap.", "dataset")
-        self._spent = self._gauge("epsilon_spent", "Over all jobs, for the days that were read most.", "dataset")
-        self._committed = self._gauge("epsilon_committed", "That, with what the running job may spend.", "dataset")
+        self._spent = self._gauge("epsilon_spent", "Over all jobs on its budget, for those read most.", "dataset")
+        self._committed = self._gauge("epsilon_committed", "That, with what the open jobs may spend.", "dataset")
         self._left = self._gauge("epsilon_left", "The cap, less what is committed.", "dataset")
+        self._open_jobs = self._gauge("open_jobs", "Jobs that hold a reservation of budget.")
+        self._datasets: set[str] = set()
         # A counter that first appears at 1 shows no increase.
         for code in refusals.MEANINGS:
             self.refusals.labels(refusals.name_of(code))
@@ -50,13 +52,17 @@ class SiteMetrics:
             held.set_function(lambda: torch.cuda.memory_reserved(device))
 
     def show_budget(self, history: History, caps: Iterable[Cap]) -> None:
-        for cap in caps:
-            periods = budget.periods(history, cap)
-            committed = max((period.committed for period in periods), default=0)
-            self._cap.labels(cap.dataset).set(cap.epsilon)
-            self._spent.labels(cap.dataset).set(max((period.spent for period in periods), default=0))
-            self._committed.labels(cap.dataset).set(committed)
-            self._left.labels(cap.dataset).set(max(cap.epsilon - committed, 0))
+        budgets = [budget.standing(history, cap) for cap in caps]
+        for retired in self._datasets - (shown := {each.cap.dataset for each in budgets}):
+            for gauge in (self._cap, self._spent, self._committed, self._left):
+                gauge.remove(retired)
+        self._datasets = shown
+        for each in budgets:
+            self._cap.labels(each.cap.dataset).set(each.cap.epsilon)
+            self._spent.labels(each.cap.dataset).set(each.spent)
+            self._committed.labels(each.cap.dataset).set(each.committed)
+            self._left.labels(each.cap.dataset).set(each.remaining())
+        self._open_jobs.set(len(history.open_jobs))
 
     def _gauge(self, name: str, meaning: str, *labels: str) -> Gauge:
         return Gauge(f"{_PREFIX}_{name}", meaning, labels, registry=self.registry)

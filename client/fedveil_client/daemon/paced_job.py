@@ -1,17 +1,15 @@
 """A job as the server sees it: each contribution is ready at a time that follows from public figures."""
 
 import logging
-import math
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+
+import torch
 
 from fedveil.errors import FedveilError
-from fedveil.job import Job
 from fedveil.learning.weights import count_unbuilt
-from fedveil.plugin.source import Source
-from fedveil.plugin.task import Task, Workspace
-from fedveil.privacy.plan import Plan
+from fedveil.plugin.task import Workspace
 from fedveil.privacy.randomness import Randomness
 from fedveil.privacy.timing import MARGIN, Schedule
 from fedveil.secagg.fixed_point import Ring
@@ -20,7 +18,10 @@ from fedveil.storage import state_of
 from fedveil.wire import site_pb2
 from fedveil.wire.codec import GlobalModel
 from fedveil.wire.site_pb2 import Purpose, Refusal
+from fedveil_client.daemon.admission import Offer
 from fedveil_client.daemon.joined_job import JoinedJob, is_planned
+from fedveil_client.daemon.live_settings import reads_alike
+from fedveil_client.daemon.reading_time import time_for_reading
 from fedveil_client.ledger.ledger import Ledger
 from fedveil_client.refusal import Refused
 from fedveil_client.settings import SiteSettings
@@ -37,28 +38,25 @@ _TRY_AGAIN_SECONDS = 600
 class PacedJob:
     """It reads no record until the first contribution, which is charged, and then reads the export only once."""
 
-    def __init__(
-        self,
-        job_id: str,
-        job: Job,
-        task: Task,
-        plan: Plan,
-        ledger: Ledger,
-        settings: SiteSettings,
-        dataset: str,
-        workspace: Workspace,
-    ) -> None:
-        self.id, self.job, self.task = job_id, job, task
-        self.weight_count = count_unbuilt(task.model)
-        self._plan, self._ledger, self._settings = plan, ledger, settings
-        self._dataset, self._workspace = dataset, workspace
+    def __init__(self, job_id: str, offer: Offer, ledger: Ledger, settings: SiteSettings, device: torch.device) -> None:
+        self.id, self.job, self.task = job_id, offer.job, offer.task
+        self.weight_count = count_unbuilt(self.task.model)
+        self.has_read = False
+        """Whether it has tried to read the export."""
+        self._plan, self._ledger, self._settings = offer.plan, ledger, settings
+        self._dataset, self._device = offer.dataset, device
         self._work: JoinedJob | None = None
         self._seconds: dict[Purpose, float] = {}
         self._fault: tuple[Refusal, str, object, float] | None = None
         """Why the data could not be read, how the files then stood, and when."""
-        source = settings.datasets[dataset]
         with self._refusing_faults():
-            self._reading_seconds = source.reading_seconds + MARGIN * task.warm_up(source, workspace)
+            self._seconds_for_one_unit = MARGIN * self.task.warm_up(settings.datasets[self._dataset], self._workspace)
+
+    def take_up(self, settings: SiteSettings) -> None:
+        """If the data set is now read otherwise, the next contribution reads it again, as after a restart."""
+        if not reads_alike(settings.datasets[self._dataset], self._settings.datasets[self._dataset]):
+            self.close()
+        self._settings = settings
 
     def check_readable(self) -> None:
         """After a fault, the site stays out until its files change. Otherwise it would spoil sum after sum."""
@@ -92,31 +90,35 @@ class PacedJob:
             "Reading %s for job %s. The answer leaves after %.3g s.", self._dataset, self.id, self._reading_seconds
         )
         self._ledger.check_open(self.id)
+        self.has_read = True
         with self._time_for_reading():
             with self._refusing_faults():
                 records = self.task.read(self._settings.source_now(self._dataset), self._workspace)
-            device, randomness = self._workspace.device, Randomness.secure()
+            device, randomness = self._device, Randomness.secure()
             work = JoinedJob(self.id, self.job, self.task, self._plan, self._ledger, records, device, randomness)
             work.prepare()
             self._follow_opt_outs(work)
         self._work = work
         return work
 
-    @contextmanager
-    def _time_for_reading(self) -> Iterator[Schedule]:
-        """For work whose amount the records decide."""
-        schedule = Schedule(self._reading_seconds, doubles=True)
-        try:
-            with schedule:
-                yield schedule
-        finally:
-            # The server sees a late refusal as well as a late answer.
-            if schedule.multiple > 1:
-                seconds = schedule.multiple * self._reading_seconds
-                log.warning(
-                    "Reading overran, and took %.3g s. Raise datasets.%s.reading_seconds.", seconds, self._dataset
-                )
-                self._ledger.record("late", self.id, {"planned": self._reading_seconds, "seconds": seconds})
+    @property
+    def _workspace(self) -> Workspace:
+        settings, history = self._settings, self._ledger.history
+        return Workspace(
+            settings.folder_of(self._dataset),
+            self._device,
+            is_charged=self._dataset in history.charged_datasets,
+            key_file=settings.register_key,
+            job_id=self.id,
+            open_jobs=frozenset(job.id for job in history.open_jobs),
+        )
+
+    @property
+    def _reading_seconds(self) -> float:
+        return self._settings.datasets[self._dataset].reading_seconds + self._seconds_for_one_unit
+
+    def _time_for_reading(self) -> AbstractContextManager[Schedule]:
+        return time_for_reading(self._reading_seconds, self._dataset, self._ledger, self.id)
 
     def _follow_opt_outs(self, work: JoinedJob) -> bool:
         """Returns whether the list has changed. The server may see that it has, but not whom it names."""
@@ -141,14 +143,3 @@ class PacedJob:
     def _state_of_files(self) -> object:
         paths = [*self._settings.files_of(self._dataset), self._workspace.folder]
         return [state_of(path) for path in paths]
-
-
-def inspect_timed(dataset: str, source: Source) -> tuple[Source, str | None]:
-    """Inspects the source, and gives a warning too if that took so long that a job's reading could overrun."""
-    start, inspected = time.monotonic(), source.inspect()
-    if (seconds := time.monotonic() - start) < source.reading_seconds / 3:
-        return inspected, None
-    return inspected, (
-        f"Reading {dataset} took {seconds:.1f} s. If a job takes over {source.reading_seconds:g} s, the server will "
-        f"see that. Set datasets.{dataset}.reading_seconds to {math.ceil(4 * seconds)} or more."
-    )

@@ -1,5 +1,9 @@
 """Keeps a site's settings from parting records from their charges, which would give them a second budget."""
 
+import os
+from contextlib import suppress
+from itertools import takewhile
+from pathlib import Path
 from typing import Any
 
 from fedveil.errors import FedveilError
@@ -11,7 +15,7 @@ from fedveil_client.settings import SiteSettings
 def pinned(settings: SiteSettings, history: History) -> SiteSettings:
     """The settings, with each value that was detected for a charged data set filled in as if it were stated.
 
-    Raises FedveilError if a setting that decides a record's date or identity has changed since a charge.
+    Raises FedveilError if a setting that decides a record's date, identity or budget has changed since a charge.
     """
     charged = history.charged_datasets
     if vanished := charged - settings.datasets.keys() - set(settings.retired_datasets):
@@ -20,11 +24,65 @@ def pinned(settings: SiteSettings, history: History) -> SiteSettings:
             "belongs to its name, so restore that name. If none of its records is in another data set, list it "
             "under retired_datasets."
         )
+    for name in settings.datasets:
+        _check_budget(name, settings, history)
+        _check_export(name, settings, history)
     datasets = {
         name: _pinned_source(name, source, history) if name in charged & history.datasets.keys() else source
         for name, source in settings.datasets.items()
     }
     return settings.model_copy(update={"datasets": datasets})
+
+
+def _check_budget(name: str, settings: SiteSettings, history: History) -> None:
+    """A data set may join any budget until its first job, and never leaves it afterwards.
+
+    To leave would free what was spent. Two budgets that have both been charged cannot become one either: no cap held
+    their sum while those jobs were chosen, so none can be claimed for it.
+    """
+    budget, in_use = settings.cap_of(name).budget, history.datasets_in_use
+    if name in in_use and budget != (before := history.budget_of(name)):
+        remedy = "take it out again" if before == name else f"set it back to {before!r}"
+        raise FedveilError(
+            f"datasets.{name}.budget: {remedy}. A data set cannot change its budget once a job has been charged to it "
+            "or holds a reservation on it. A new data set can still join that budget."
+        )
+    # A mistyped name would otherwise open a second budget without a word.
+    known = {settings.cap_of(other).budget for other in settings.datasets.keys() - {name}}
+    known |= set(map(history.budget_of, in_use))
+    if budget not in {name, *known}:
+        raise FedveilError(
+            f"datasets.{name}.budget: no other data set has the budget {budget!r}. Name one of these, or leave the key "
+            f"out for a budget of its own: {', '.join(sorted(known)) or 'there is none'}."
+        )
+
+
+def _check_export(name: str, settings: SiteSettings, history: History) -> None:
+    """Refuses a second budget for one export, whether the first is another data set's now or was in the past."""
+    budget, path = settings.cap_of(name).budget, settings.datasets[name].path
+    payers = {each for old, budgets in history.charged_paths.items() if _overlap(path, Path(old)) for each in budgets}
+    if budget in payers:
+        return
+    if payers:
+        raise FedveilError(
+            f"datasets.{name}.path: that export has been charged to the budget {min(payers)!r}, and must not get a "
+            f"second one. Set budget to {min(payers)!r}. If the file now holds other people, give it another name."
+        )
+    for other in takewhile(lambda other: other != name, settings.datasets):
+        if (theirs := settings.cap_of(other).budget) != budget and _overlap(path, settings.datasets[other].path):
+            raise FedveilError(
+                f"datasets.{name}.path: {other} reads that export too, and its records must not have two budgets. "
+                f"Set datasets.{name}.budget to {theirs!r}."
+            )
+
+
+def _overlap(path: Path, other: Path) -> bool:
+    """Whether two paths lead to one file, or one lies in the other. It cannot tell that a file is a copy."""
+    with suppress(OSError):
+        if path.samefile(other):
+            return True
+    path, other = Path(os.path.realpath(path)), Path(os.path.realpath(other))
+    return path.is_relative_to(other) or other.is_relative_to(path)
 
 
 def _pinned_source(name: str, source: Source, history: History) -> Source:

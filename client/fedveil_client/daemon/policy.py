@@ -1,18 +1,23 @@
 """The site's own rules for a job. Each is decided from public facts alone, so a refusal reveals no record."""
 
+import json
 import logging
 from collections.abc import Mapping
 from datetime import datetime
 
+from fedveil.config import MAX_DOCUMENT_BYTES
 from fedveil.errors import FedveilError
 from fedveil.identity import keys
 from fedveil.identity.keys import PublicKey
 from fedveil.job import Job
 from fedveil.learning.weights import count_unbuilt
+from fedveil.plugin import discovery
 from fedveil.plugin.task import Task
 from fedveil.privacy.plan import Plan
 from fedveil.privacy.sensitivity import Partitions
 from fedveil.wire import MAX_MESSAGE_BYTES, site_pb2
+from fedveil_client.ledger import series
+from fedveil_client.ledger.history import History
 from fedveil_client.ledger.recovery import first_day_to_come
 from fedveil_client.refusal import Refused
 from fedveil_client.settings import Policy, SiteSettings
@@ -31,12 +36,40 @@ def check_request_size(policy: Policy, size: int) -> None:
         raise Refused(site_pb2.REQUEST_TOO_LARGE, f"a request of {size:,} bytes is past the limit of {limit:,}")
 
 
-def dataset_for(settings: SiteSettings, job: Job) -> str:
+def check_task(job_json: str) -> None:
+    """Comes before the job is checked, which only the very task that it pins can do. It passes over a malformed job."""
+    try:
+        table = json.loads(job_json[:MAX_DOCUMENT_BYTES])["task"]
+        kind, version = table["kind"], table.get("version", "1")
+    except (ValueError, RecursionError, LookupError, TypeError):
+        return
+    if not (isinstance(kind, str) and isinstance(version, str)):
+        return
+    try:
+        installed = discovery.version_of(kind)
+    except FedveilError as error:
+        raise Refused(site_pb2.TASK_NOT_ALLOWED, str(error)) from None
+    if version != installed:
+        raise Refused(site_pb2.TASK_VERSION_DIFFERS, f"this site has {kind} {installed}, and the job pins {version!r}")
+
+
+def dataset_for(settings: SiteSettings, history: History, job_id: str, job: Job) -> str:
+    """The data set that the job reads here."""
     kind, allowed = job.task.kind, settings.policy.tasks
     if allowed is not None and kind not in allowed:
         raise Refused(site_pb2.TASK_NOT_ALLOWED, f"policy.tasks does not list {kind}")
-    if (name := settings.dataset_of(kind)) is None:
+    if not (offered := settings.datasets_of(kind)):
         raise Refused(site_pb2.TASK_NOT_ALLOWED, f"no data set is offered for the task {kind}")
+    choices = f"the data sets for the task {kind} are: {', '.join(offered)}"
+    # A job that names none stays with the data set that it, or an earlier run of it, found here.
+    name = job.dataset
+    if name is None and (earlier := history.jobs.get(job_id) or series.earlier_run(history, job)):
+        has_moved_on = earlier.id != job_id and earlier.terms.dataset not in offered
+        name = None if has_moved_on else earlier.terms.dataset
+    if name is None and len(offered) > 1:
+        raise Refused(site_pb2.DATASET_NOT_NAMED, f'ask the coordinator to add dataset = "NAME" to the job; {choices}')
+    if (name := name or offered[0]) not in offered:
+        raise Refused(site_pb2.DATASET_UNKNOWN, f"the job is for the data set {name!r}, and {choices}")
     try:
         job.task.check_source(settings.datasets[name])
     except FedveilError as error:

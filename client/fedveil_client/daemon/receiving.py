@@ -10,7 +10,7 @@ from fedveil.models.file import save_model
 from fedveil.wire import site_pb2
 from fedveil.wire.codec import decode_model, decode_released
 from fedveil.wire.site_pb2 import Finish
-from fedveil_client.daemon import admission
+from fedveil_client.daemon import admission, policy
 from fedveil_client.daemon.approval import standing_approval
 from fedveil_client.ledger.history import History
 from fedveil_client.ledger.ledger import Ledger
@@ -65,11 +65,12 @@ def _agreed_job(finish: Finish, settings: SiteSettings, history: History) -> tup
     """The model's job, and why the site takes it. Raises Refused if it does not."""
     known = history.jobs.get(finish.job_id)
     if known and known.was_let_in:
+        policy.check_task(known.terms.job_json)
         # The job as it was agreed, whatever the server now says that it was.
         return Job.from_json(known.terms.job_json), _AGREED
     if known:
         raise Refused(site_pb2.DECLINED_BY_OPERATOR, _NOT_APPROVED)
-    job, _, plan, dataset = admission.check_offer(finish.job_id, finish.job_json, settings)
+    job, _, plan, dataset = admission.check_offer(finish.job_id, finish.job_json, settings, history)
     if not settings.policy.require_approval:
         return job, "the site was away, and its policy asks for no approval"
     cap, now = settings.cap_of(dataset), datetime.now(UTC)

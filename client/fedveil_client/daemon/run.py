@@ -15,10 +15,7 @@ from fedveil.storage import exclusive_use, why_unwritable
 from fedveil_client.daemon.attendance import Attendance
 from fedveil_client.daemon.handler import SiteHandler
 from fedveil_client.daemon.metrics import SiteMetrics
-from fedveil_client.daemon.paced_job import inspect_timed
-from fedveil_client.daemon.pinning import pinned
 from fedveil_client.ledger.audit_log import LedgerError
-from fedveil_client.ledger.pairing import read_paired
 from fedveil_client.settings import SiteSettings
 
 log = logging.getLogger(__name__)
@@ -45,32 +42,16 @@ def run_site(settings: SiteSettings) -> NoReturn:
         ) from None
 
 
-def open_datasets(settings: SiteSettings) -> SiteSettings:
-    """Makes the data sets ready for jobs. The settings that it returns hold all that was detected in the files."""
-    settings = pinned(settings, read_paired(settings.credentials, settings.state))
-    for source in settings.datasets.values():
-        workspace = settings.workspace_of(source.task)
-        source.upgrade_stored(workspace, settings.register_key)
-        source.check_stored(workspace, settings.register_key)
-        source.clean_up(workspace)
-    inspected = {}
-    for name, source in settings.datasets.items():
-        inspected[name], doubt = inspect_timed(name, source)
-        if doubt:
-            log.warning("%s", doubt)
-    return settings.model_copy(update={"datasets": inspected})
-
-
 def _serve(settings: SiteSettings, credentials: Credentials, device: torch.device) -> NoReturn:
-    settings = open_datasets(settings)
     metrics = SiteMetrics()
     metrics.watch_machine(settings.state, device)
-    handler = SiteHandler(settings, credentials, device, metrics)
+    handler = SiteHandler(settings, credentials, device, metrics, inspects=True)
     attendance = Attendance(settings, credentials, handler, metrics)
 
     def problems() -> list[str]:
         link = attendance.problem and f"Not connected: {attendance.problem}"
-        return [problem for problem in (link, handler.why_halted(), why_unwritable(settings.state)) if problem]
+        found = (link, handler.why_halted(), handler.why_settings_differ(), why_unwritable(settings.state))
+        return [problem for problem in found if problem]
 
     with serve_monitoring(settings.metrics, metrics.registry, problems):
         log.info("Training on %s", device)

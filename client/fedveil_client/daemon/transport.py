@@ -38,8 +38,8 @@ class ServerConnection:
 
     def answer_one(
         self, handle: Callable[[bytes], bytes], refusal_of_size: Callable[[int], bytes | None] = lambda size: None
-    ) -> None:
-        """Waits for one request, unless the poll ends first, and answers it."""
+    ) -> bool:
+        """Waits for one request and answers it. Returns False if the poll ended first."""
         poll, self._next_poll = self._next_poll or self._poll(), None
         for request in poll.result().messages_list[:1]:
             # Already waiting when the next request is made, which saves a round trip in every stage.
@@ -50,6 +50,8 @@ class ServerConnection:
             else:
                 reply = handle(_value(request, PAYLOAD_KEY).bytes)
             self._push(message_id, reply)
+            return True
+        return False
 
     def close(self) -> None:
         self._closed.set()

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fedveil.errors import FedveilError
 from fedveil.storage import LaterFormat
 from fedveil_client.ledger.audit_log import AuditLog, Entry
 from fedveil_client.ledger.terms import Terms
@@ -35,7 +36,12 @@ class JobHistory:
     approved: bool = False
     standing_approval: str = ""
     """The standing approval that let it in, in words. Empty if there was none."""
-    admitted: bool = False
+    admitted: int = 0
+    """The number of the entry that admitted it, or 0."""
+    is_overlapped: bool = False
+    """Whether another job was admitted while this one was open."""
+    times_set_aside: int = 0
+    """How often the server turned to another job after this one had begun to read the export."""
     ended: str = ""
     """How it ended here: finished, replaced or declined."""
     charges: Counter[str] = field(default_factory=Counter)
@@ -44,12 +50,12 @@ class JobHistory:
 
     @property
     def is_open(self) -> bool:
-        return self.admitted and not self.ended
+        return bool(self.admitted) and not self.ended
 
     @property
     def was_let_in(self) -> bool:
         """Whether the operator or the policy agreed to it, and the operator has not declined it since."""
-        return (self.admitted or self.approved) and self.ended != "declined"
+        return bool(self.admitted or self.approved) and self.ended != "declined"
 
     @property
     def is_waiting(self) -> bool:
@@ -70,11 +76,13 @@ class History:
     jobs: dict[str, JobHistory] = field(default_factory=dict)
     """Oldest first."""
     settings: dict[str, Any] | None = None
-    """The policy and caps that the daemon last started with."""
+    """The policy and caps that the daemon last took up."""
     datasets: dict[str, dict[str, Any]] = field(default_factory=dict)
     """The settings of each data set as they last stood, also if it has been retired."""
     charged_with: dict[str, dict[str, Any]] = field(default_factory=dict)
     """For each data set, the last value that each setting had, if it had one, at a charge or a write-off."""
+    charged_paths: dict[str, set[str]] = field(default_factory=dict)
+    """For each export that has been charged, the budgets that it was charged to."""
     series: list[str] = field(default_factory=list)
     """The recurring jobs whose later runs the operator has approved."""
     models: dict[str, bool] = field(default_factory=dict)
@@ -99,9 +107,35 @@ class History:
         return self.written_off_datasets | {job.terms.dataset for job in self.jobs.values() if job.charges}
 
     @property
+    def open_jobs(self) -> list[JobHistory]:
+        """The jobs that hold a reservation, in the order in which they were admitted."""
+        return sorted((job for job in self.jobs.values() if job.is_open), key=lambda job: job.admitted)
+
+    @property
+    def datasets_in_use(self) -> set[str]:
+        """Those that have been charged, or on which a job holds a reservation."""
+        return self.charged_datasets | {job.terms.dataset for job in self.open_jobs}
+
+    def budget_of(self, dataset: str) -> str:
+        """By the settings as they last stood."""
+        return str(self.datasets.get(dataset, {}).get("budget") or dataset)
+
+    def members_of(self, budget: str) -> list[str]:
+        """The data sets that draw on the budget, including retired ones that have been charged."""
+        offered = (self.settings or {}).get("datasets", {}).keys()
+        return sorted(name for name in offered | self.charged_datasets if self.budget_of(name) == budget)
+
+    @property
     def is_restored(self) -> bool:
         """Whether the ledger is known to have forgotten something that has not been written off since."""
         return self.counter_shown > self.counter
+
+    def offered(self, job_id: str) -> JobHistory:
+        if job_id not in self.jobs:
+            raise FedveilError(
+                f"No job {job_id!r} has been offered here. `fedveil site approve` shows what is waiting."
+            )
+        return self.jobs[job_id]
 
     def may_serve(self, model: str) -> bool:
         """Whether a stored model is of a job that the site agreed to."""
@@ -140,7 +174,13 @@ class History:
             case "offer" | "admit":
                 terms = Terms.model_validate(detail)
                 job = self.jobs.setdefault(entry.job, JobHistory(entry.job, terms, entry.at))
-                job.terms, job.admitted = terms, entry.kind == "admit"
+                job.terms = terms
+                if entry.kind == "admit":
+                    for other in self.open_jobs:
+                        other.is_overlapped = True
+                    job.admitted = entry.number
+            case "set_aside":
+                self.jobs[entry.job].times_set_aside += 1
             case "approve":
                 self.jobs[entry.job].approved = True
                 self.jobs[entry.job].standing_approval = detail.get("standing", "")
@@ -173,3 +213,5 @@ class History:
         for name in names & self.datasets.keys():
             stated = {key: value for key, value in self.datasets[name].items() if value is not None}
             self.charged_with[name] = self.charged_with.get(name, {}) | stated
+            if "path" in stated:
+                self.charged_paths.setdefault(stated["path"], set()).add(self.budget_of(name))

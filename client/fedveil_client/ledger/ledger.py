@@ -1,7 +1,8 @@
 """Decides what may be added to the audit log. Each decision is synced before anything acts on it."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,9 @@ from fedveil_client.ledger.audit_log import AuditLog
 from fedveil_client.ledger.history import RESTORED, History, JobHistory
 from fedveil_client.ledger.terms import Cap, Terms
 from fedveil_client.refusal import Refused
+
+# An honest server sets a job aside without a charge only when a sum has just failed.
+_FREE_READINGS = 10
 
 
 class Ledger:
@@ -46,10 +50,14 @@ class Ledger:
         terms: Terms,
         cap: Cap,
         *,
+        beside: Collection[str] = (),
         needs_approval: bool = False,
         standing_approval: Callable[[History], str | None] = lambda history: None,
     ) -> None:
-        """Reserves the job's whole plan, or refuses. Admitting an open job again, as after a restart, is free."""
+        """Reserves the job's whole plan, or refuses. Admitting an open job again, as after a restart, is free.
+
+        `beside` names the other jobs that the server may come back to. They stay open, and all others end.
+        """
         with self._up_to_date():
             self._require_current()
             known = self.history.jobs.get(job_id)
@@ -60,21 +68,28 @@ class Ledger:
                         site_pb2.JOB_INVALID, "the job or its plan is not what was first offered under this id"
                     )
                 terms = known.terms if known.admitted else terms
-            # A job without noise fits no cap. The policy has allowed it, or it would not have come this far.
-            if all(item.cost for item in terms.items.values()):
-                self._require_fit(job_id, terms, cap)
+                if known.times_set_aside > known.charges.total() + _FREE_READINGS:
+                    # Each return reads the export again, and a server could otherwise time that for free.
+                    raise Refused(site_pb2.PLAN_EXHAUSTED, "the job was set aside far more often than it was charged")
+            self._require_fit(job_id, terms, cap, beside)
+            gone = [job for job in self.history.jobs.values() if not (job.ended or job.id in (job_id, *beside))]
             if needs_approval and not (known and known.was_let_in):
                 if known is None:
                     # Anyone's offer can only displace another offer, never a job that the operator agreed to.
-                    self._replace([job.id for job in self.history.jobs.values() if job.is_waiting])
+                    self._replace(job for job in gone if job.is_waiting)
                     self._append("offer", job_id, terms.model_dump(mode="json"))
                 if (standing := standing_approval(self.history)) is None:
                     raise Refused(site_pb2.AWAITING_APPROVAL, f"see `fedveil site approve` for job {job_id}")
                 self._append("approve", job_id, {"standing": standing})
+            # They have ended without this site hearing of it, as when the server was restored.
+            self._replace(job for job in gone if not job.ended)
             if not (known and known.admitted):
-                # A server runs one job at a time, so any other has ended without this site hearing of it.
-                self._replace([job.id for job in self.history.jobs.values() if not job.ended and job.id != job_id])
                 self._append("admit", job_id, terms.model_dump(mode="json"))
+
+    def check_fit(self, job_id: str, cap: Cap) -> None:
+        """Refuses unless an open job is still within a cap that may have been lowered."""
+        with self._up_to_date():
+            self._require_fit(job_id, self._open_job(job_id).terms, cap, self.history.jobs.keys())
 
     def check_open(self, job_id: str) -> None:
         """Refuses unless the job may still be charged."""
@@ -128,8 +143,8 @@ class Ledger:
     def approve_series(self, job_id: str) -> None:
         """Approves a recurring job's later runs, and the job itself if it is waiting."""
         with self._up_to_date():
-            job = self._offered(job_id)
-            if series.job_of(self.history, job_id).recur is None:
+            job = self.history.offered(job_id)
+            if "recur" not in job.terms.table:
                 raise FedveilError(f"Job {job_id} does not recur, so it has no series. Leave out --series.")
             if job.ended == "declined":
                 raise FedveilError(f"Job {job_id} was declined. Name a later run of it.")
@@ -141,7 +156,7 @@ class Ledger:
     def withdraw_series(self, job_id: str) -> None:
         """Makes later runs wait for approval again. `job_id` may be any run that was offered here."""
         with self._up_to_date():
-            self._offered(job_id)
+            self.history.offered(job_id)
             if not (approved := series.series_sharing_runs(self.history, job_id)):
                 raise FedveilError(f"Job {job_id} is in no approved series. `fedveil site approve` lists them.")
             for first in approved:
@@ -152,31 +167,36 @@ class Ledger:
             self._undecided(job_id)
             self._append("end", job_id, {"how": "declined"})
 
-    def _replace(self, job_ids: list[str]) -> None:
-        for job_id in job_ids:
-            self._append("end", job_id, {"how": "replaced"})
-
-    def _offered(self, job_id: str) -> JobHistory:
-        job = self.history.jobs.get(job_id)
-        if job is None:
-            raise FedveilError(
-                f"No job {job_id!r} has been offered here. `fedveil site approve` shows what is waiting."
-            )
-        return job
+    def _replace(self, jobs: Iterable[JobHistory]) -> None:
+        for job in jobs:
+            self._append("end", job.id, {"how": "replaced"})
 
     def _undecided(self, job_id: str) -> JobHistory:
-        if (job := self._offered(job_id)).ended:
+        if (job := self.history.offered(job_id)).ended:
             raise FedveilError(f"Job {job_id} has ended here: it was {job.ended}.")
         return job
 
-    def _require_fit(self, job_id: str, terms: Terms, cap: Cap) -> None:
-        worst = max(budget.periods_after(self.history, cap, job_id, terms), key=lambda period: period.committed)
-        if worst.committed > cap.epsilon:
-            raise Refused(
-                site_pb2.CAP_EXCEEDED,
-                f"it would take {cap.dataset}, {worst.days}, to epsilon {worst.committed:.3f}, "
-                f"past the cap of {cap.epsilon:g}",
-            )
+    def _require_fit(self, job_id: str, terms: Terms, cap: Cap, beside: Collection[str]) -> None:
+        # A job without noise fits no cap. The policy has allowed it, or it would not have come this far.
+        if not all(item.cost for item in terms.items.values()):
+            return
+        # Under a lowered cap the earlier job comes first, or two open jobs could each wait for the other.
+        earlier = takewhile(lambda job: job.id != job_id, self.history.open_jobs)
+        reserved = [job.id for job in earlier if job.id in beside and job.terms.budget == cap.budget]
+
+        def why_not(counted: list[str]) -> str | None:
+            after = budget.periods_after(self.history, cap, job_id, terms, counted)
+            worst = max(after, key=lambda period: period.committed)
+            if worst.committed <= cap.epsilon:
+                return None
+            past = f"to epsilon {worst.committed:.3f}, past the cap of {cap.epsilon:g}"
+            return f"it would take {cap.dataset}, {worst.days}, {past}"
+
+        if (reason := why_not(reserved)) is None:
+            return
+        if reserved and why_not([]) is None:
+            raise Refused(site_pb2.BUDGET_RESERVED, f"with what is reserved for {', '.join(reserved)}, {reason}")
+        raise Refused(site_pb2.CAP_EXCEEDED, reason)
 
     def _require_current(self) -> None:
         if self.history.is_restored:

@@ -1,12 +1,13 @@
 """What a site agrees to when it admits a job. It holds the costs too, so that old entries need no accountant."""
 
+import json
 from dataclasses import asdict
 from typing import Any
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
-from fedveil.job import Job
+from fedveil.job import STATED_KEYS, Job
 from fedveil.privacy import accounting
 from fedveil.privacy.accounting import ORDERS, Costs, Mechanism
 from fedveil.privacy.plan import Plan
@@ -16,9 +17,12 @@ ROUND = "round"
 
 
 class Cap(BaseModel):
+    """The limit on one data set, which it has together with every other data set of its budget."""
+
     model_config = ConfigDict(frozen=True)
 
     dataset: str
+    budget: str = Field(default_factory=lambda keys: keys["dataset"])
     epsilon: float
     delta: float
 
@@ -40,6 +44,8 @@ class Terms(BaseModel):
     job_json: str
     name: str
     dataset: str
+    budget: str = Field(default_factory=lambda keys: keys["dataset"])
+    """The budget that the job is charged to for good, whatever the settings say later."""
     unit: str
     unit_meaning: str
     delta: float
@@ -63,6 +69,7 @@ class Terms(BaseModel):
             job_json=job_json,
             name=job.name,
             dataset=cap.dataset,
+            budget=cap.budget,
             unit=plan.unit,
             unit_meaning=sensitivities.unit_meaning,
             delta=plan.delta,
@@ -77,6 +84,20 @@ class Terms(BaseModel):
                 **{each.name: item(each.name, each, part="evaluation") for each in [plan.evaluation] if each},
             },
         )
+
+    @property
+    def table(self) -> dict[str, Any]:
+        """The job's keys that have a value. Unlike a Job, they can be had when its task is no longer installed."""
+        table: dict[str, Any] = json.loads(
+            self.job_json, object_hook=lambda keys: {key: value for key, value in keys.items() if value is not None}
+        )
+        return table
+
+    @property
+    def stated(self) -> dict[str, str]:
+        """What the coordinator says of the job, each on one line. Nothing has verified it."""
+        table = self.table
+        return {key: " ".join(table[key].split()) for key in STATED_KEYS if key in table}
 
     @property
     def whole_plan(self) -> dict[str, int]:

@@ -4,6 +4,7 @@ import math
 from datetime import UTC, datetime
 
 from fedveil.pages import templates_of
+from fedveil.privacy.sensitivity import show_records
 from fedveil.wire import refusals
 from fedveil.wire.site_pb2 import Refusal
 from fedveil_client.reporting.statement import Statement
@@ -16,6 +17,7 @@ def render_report(statement: Statement, now: datetime) -> str:
         __package__,
         time=lambda moment: f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S}",
         partners=lambda sendings: sorted({site for sending in sendings for site in sending.cohort}),
+        records=show_records,
         certainty=_certainty,
         meaning=lambda name: refusals.MEANINGS[Refusal.Value(name)] if name in Refusal.keys() else "",  # noqa: SIM118 (not a dict)
     )
@@ -25,7 +27,8 @@ def render_report(statement: Statement, now: datetime) -> str:
         jobs=list(reversed(statement.history.jobs.values())),
         sendings=statement.sendings(),
         opt_outs=statement.by_job("opt_out"),
-        late={entry.job: entry.detail for entry in statement.of_kind("late")},
+        late={entry.job: entry.detail for entry in statement.of_kind("late") if entry.job},
+        late_inspections=sum(not entry.job for entry in statement.of_kind("late")),
         refused=statement.of_kind("refuse"),
         models=statement.of_kind("model"),
         series=statement.of_kind("approve_series", "withdraw_series"),

@@ -9,29 +9,9 @@ from typing import Any
 
 from fedveil_client.ledger import budget
 from fedveil_client.ledger.audit_log import AuditLog, Entry
-from fedveil_client.ledger.budget import Period
+from fedveil_client.ledger.budget import DatasetBudget
 from fedveil_client.ledger.history import History
 from fedveil_client.ledger.terms import Cap
-
-
-@dataclass(frozen=True)
-class DatasetBudget:
-    """`spent`, `committed` and `remaining` are those of the records that have been read most."""
-
-    cap: Cap
-    periods: list[Period]
-    unit: str
-
-    @property
-    def spent(self) -> float:
-        return max((period.spent for period in self.periods), default=0)
-
-    @property
-    def committed(self) -> float:
-        return max((period.committed for period in self.periods), default=0)
-
-    def remaining(self, period: Period | None = None) -> float:
-        return max(self.cap.epsilon - (period or self).committed, 0)
 
 
 @dataclass(frozen=True)
@@ -49,7 +29,7 @@ class Sending:
 
 class Statement:
     def __init__(self, folder: Path, settings_on_file: dict[str, Any] | None = None) -> None:
-        """Shows the settings that the daemon last started with. Those on file stand in until it has."""
+        """Shows the settings that the daemon last took up. Those on file stand in until it has."""
         self.entries = AuditLog(folder).read_new()
         self.history = History.of(self.entries)
         self.settings = self.history.settings or settings_on_file or {}
@@ -73,20 +53,27 @@ class Statement:
         return entries
 
     def caps(self) -> dict[str, Cap]:
-        """Also of data sets that have been retired, as they last stood."""
-        return {cap.dataset: cap for cap in self._every_cap()}
+        """By data set. One that has been retired keeps its last cap, or follows the others of its budget."""
+        of_budget = {cap.budget: cap for cap in self._every_cap()}
+        budgets = {cap.dataset: cap.budget for cap in self._every_cap()}
+        return {name: of_budget[budget].model_copy(update={"dataset": name}) for name, budget in budgets.items()}
 
-    def loosest_cap(self, dataset: str) -> Cap:
+    def loosest_cap(self, present: Cap) -> Cap:
         """Lowering a cap takes nothing back, so this is the one that bounds every job so far."""
-        caps = [cap for cap in self._every_cap() if cap.dataset == dataset]
-        return Cap(dataset=dataset, epsilon=max(cap.epsilon for cap in caps), delta=max(cap.delta for cap in caps))
+        caps = [cap for cap in self._every_cap() if cap.budget == present.budget]
+        loosest = {"epsilon": max(cap.epsilon for cap in caps), "delta": max(cap.delta for cap in caps)}
+        return present.model_copy(update=loosest)
 
     def budgets(self) -> list[DatasetBudget]:
-        units = {job.terms.dataset: job.terms.unit for job in self.history.jobs.values()}
-        return [
-            DatasetBudget(cap, budget.periods(self.history, cap), units.get(name, "record"))
-            for name, cap in self.caps().items()
-        ]
+        return [budget.standing(self.history, cap) for cap in self.caps().values()]
+
+    def unit_of(self, dataset: str) -> str:
+        units = (job.terms.unit for job in reversed(self.history.jobs.values()) if job.terms.dataset == dataset)
+        return next(units, "record")
+
+    def sharing_with(self, cap: Cap) -> list[str]:
+        """The other data sets whose jobs count against this one's cap."""
+        return [name for name, other in self.caps().items() if other.budget == cap.budget and name != cap.dataset]
 
     def sendings(self) -> dict[str, list[Sending]]:
         """By job."""
@@ -106,7 +93,7 @@ class Statement:
 
 def _caps_in(settings: dict[str, Any]) -> dict[str, Cap]:
     return {
-        name: Cap(dataset=name, epsilon=source["epsilon_cap"], delta=source["delta"])
+        name: Cap(dataset=name, budget=source.get("budget", name), epsilon=source["epsilon_cap"], delta=source["delta"])
         for name, source in settings.get("datasets", {}).items()
     }
 

@@ -82,6 +82,11 @@ class ClientSelection:
         if refusal in refusals.FINAL:
             self._on_declined(site, refusal)
 
+    def forget_joined(self) -> None:
+        """Has every site join again that has not declined, since it may have worked for another job meanwhile."""
+        self._min_cohorts.clear()
+        self._ask_after = {site: after for site, after in self._ask_after.items() if after == math.inf}
+
     def ready(self) -> list[str]:
         """The online sites that have joined, less any for which there are too few others."""
         sites = sorted(self._fleet.online() & self._min_cohorts.keys(), key=lambda site: self._min_cohorts[site])

@@ -1,8 +1,13 @@
-"""Runs jobs one at a time, in the order they came and once they are due, for as long as the server lives."""
+"""Runs jobs one at a time, in the order they came and once they are due, for as long as the server lives.
+
+A job that waits for sites is set aside, and the oldest job that can go on runs. A job that is at work is never
+interrupted, because each change of job makes the sites read their records again.
+"""
 
 import logging
 import threading
 import time
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import NoReturn
 
@@ -12,11 +17,13 @@ from fedveil.job.planning import plan_for
 from fedveil.job.recurrence import next_run
 from fedveil.learning.weights import count_unbuilt
 from fedveil.models.folder import check_start, write_model_folder
+from fedveil.plugin import discovery
 from fedveil.privacy.plan import Plan
 from fedveil.storage import is_lack_of_room, why_unwritable
 from fedveil.wire import MAX_PARAMETERS
 from fedveil_server.jobs.run import JobRun
 from fedveil_server.jobs.services import Services
+from fedveil_server.jobs.sums import SetAside, Sums
 from fedveil_server.store import Delivery, JobRecord, State
 
 log = logging.getLogger(__name__)
@@ -26,15 +33,31 @@ _LOOK_AGAIN_SECONDS = 1.0
 _DISK_BYTES_PER_PARAMETER = 16
 
 
+@dataclass
+class _Turn:
+    """What the queue keeps of a job from its start to its end."""
+
+    cancelled: threading.Event = field(default_factory=threading.Event)
+    sums: Sums | None = None
+    """Once it has been set aside."""
+
+
 class JobQueue:
     def __init__(self, services: Services) -> None:
         self._services = services
         self._store = services.store
         self._changed = threading.Condition()
-        self._running: tuple[str, threading.Event] | None = None
+        self._turns: dict[str, _Turn] = {}
+        self._in_hand: str | None = None
+        """The job that the queue's own thread is running or looking at."""
 
     def submit(self, job: Job, first_model: bytes = b"") -> JobRecord:
         self._store.check_room_in_queue()
+        if job.task.version != (installed := discovery.version_of(job.task.kind)):
+            raise FedveilError(
+                f"task.version: the job pins version {job.task.version} of {job.task.kind}, and the server has "
+                f"{installed}. Install that version at the server and the sites, or change the key."
+            )
         if (parameters := count_unbuilt(job.task.build().model)) > MAX_PARAMETERS:
             raise FedveilError(f"The model has {parameters:,} parameters, past the limit of {MAX_PARAMETERS:,}.")
         enrolled = len(self._services.membership.current().roster.sites)
@@ -55,8 +78,11 @@ class JobQueue:
         with self._changed:
             if not self._store.cancel(job_id):
                 raise FedveilError(f"Job {job_id} is already {self._store.get(job_id).state}.")
-            if self._running and self._running[0] == job_id:
-                self._running[1].set()
+            if job_id == self._in_hand:
+                self._turns[job_id].cancelled.set()
+            elif not (record := self._store.get(job_id)).is_wound_up:
+                # It was set aside, and its model and its reservations should not wait for the job that is at work.
+                self._end(record, record.state, "")
             return self._store.get(job_id)
 
     def run_forever(self) -> NoReturn:
@@ -70,29 +96,52 @@ class JobQueue:
                 self._wait_for_room()
 
     def run_next(self) -> None:
-        cancelled = threading.Event()
-        record = self._wait_for_job(cancelled)
-        try:
-            # One that is over already was cancelled just before a crash.
-            state, detail = (record.state, "") if record.is_over else JobRun(record, self._services, cancelled).run()
-            self._leave_model(self._store.get(record.id), state, detail)
-        except Exception as error:
-            if is_lack_of_room(error):
-                raise
-            # One job's fault must not take down the server and the jobs behind it.
-            log.exception("Job %s failed", record.id)
-            state, detail = State.FAILED, f"The server could not run it: {error}"
-        # A cancelled job is over in the store already, so it gets no next run. A failed one does.
-        self._store.end(record.id, state, detail, self._deliveries(record.id), self._successor(record))
+        """Returns when a job has ended."""
+        while not self._run(self._wait_for_job()):
+            pass
         self._prune()
         self._services.deliveries.deliver()
 
-    def _wait_for_job(self, cancelled: threading.Event) -> JobRecord:
+    def _run(self, record: JobRecord) -> bool:
+        """Returns whether the job has ended, rather than been set aside."""
+        turn, state, detail = self._turns[record.id], record.state, ""
+        try:
+            # One that is over already was cancelled while it waited, or just before a crash.
+            if not record.is_over:
+                # Taken out, so that a run which a full disk ends starts afresh.
+                sums, turn.sums = turn.sums, None
+                run = JobRun(record, self._services, turn.cancelled, sums)
+                state, detail = run.run()
+        except SetAside:
+            turn.sums = run.sums
+            return False
+        except Exception as error:
+            state, detail = _failure(record, error)
+        self._end(record, state, detail)
+        return True
+
+    def _end(self, record: JobRecord, state: State, detail: str) -> None:
+        try:
+            self._leave_model(self._store.get(record.id), state, detail)
+        except Exception as error:
+            state, detail = _failure(record, error)
+        # A cancelled job is over in the store already, so it gets no next run. A failed one does.
+        with self._changed:
+            self._store.end(record.id, state, detail, self._deliveries(record.id), self._successor(record))
+            self._turns.pop(record.id, None)
+
+    def _wait_for_job(self) -> JobRecord:
+        """The oldest job that is due and can go on."""
         while True:
+            for due in self._store.due_jobs(datetime.now(UTC)):
+                with self._changed:
+                    if (record := self._store.get(due.id)).is_wound_up:
+                        continue
+                    self._in_hand, turn = record.id, self._turns.setdefault(record.id, _Turn())
+                if record.is_over or turn.sums is None or turn.sums.resume_if_ready():
+                    return self._store.get(record.id)
             with self._changed:
-                if record := self._store.next_job(datetime.now(UTC)):
-                    self._running = record.id, cancelled
-                    return record
+                self._in_hand = None
                 self._changed.wait(_LOOK_AGAIN_SECONDS)
             self._services.deliveries.deliver()
 
@@ -139,3 +188,11 @@ class JobQueue:
     def _prune(self) -> None:
         with self._changed:
             self._store.files.prune(*self._store.needing_files())
+
+
+def _failure(record: JobRecord, error: Exception) -> tuple[State, str]:
+    """One job's fault must not take down the server and the jobs behind it. A full disk is no fault of the job."""
+    if is_lack_of_room(error):
+        raise error
+    log.error("Job %s failed", record.id, exc_info=error)
+    return State.FAILED, f"The server could not run it: {error}"

@@ -16,19 +16,22 @@ _GATHER_AGAIN_SECONDS = 2.0
 
 
 class JobRun:
-    def __init__(self, record: JobRecord, services: Services, cancelled: threading.Event) -> None:
+    def __init__(
+        self, record: JobRecord, services: Services, cancelled: threading.Event, sums: Sums | None = None
+    ) -> None:
+        """`sums` are those of the job's earlier run, if that was set aside."""
         self._record, self._services = record, services
         self._job = job = Job.from_json(record.job_json)
         task = job.task.build()
-        self._sums = Sums(record, job, task, services, cancelled)
-        self._loop = RoundLoop(job, task, self._sums, StoredProgress(record, job, task, services))
+        self.sums = sums or Sums(record, job, task, services, cancelled)
+        self._loop = RoundLoop(job, task, self.sums, StoredProgress(record, job, task, services))
 
     def run(self) -> tuple[State, str]:
         """Returns how the job ended, for the caller to store. Its model is then its last round's checkpoint."""
         record = self._record
         self._services.store.set_state(record.id, State.RUNNING)
         self._services.metrics.last_progress = time.time()
-        self._sums.report(f"resumed after round {record.rounds_done}" if record.attempts else "started")
+        self.sums.report(f"resumed after round {record.rounds_done}" if record.attempts else "started")
         try:
             if not record.released_metrics:
                 self._gather_sites()
@@ -37,12 +40,12 @@ class JobRun:
             state, detail = State.CANCELLED, ""
         except FedveilError as error:
             state, detail = State.FAILED, str(error)
-        self._sums.report(f"{state}. {detail}".strip())
+        self.sums.report(f"{state}. {detail}".strip())
         return state, detail
 
     def _gather_sites(self) -> None:
         gather = self._job.federation.gather_seconds
         gather = min(gather, _GATHER_AGAIN_SECONDS) if self._record.attempts else gather
-        self._sums.wait_for_sites(everyone_until=time.monotonic() + gather)
+        self.sums.wait_for_sites(everyone_until=time.monotonic() + gather)
         if self._record.summary is None:
-            self._sums.report("the sites are reading their records, each for as long as its reading_seconds")
+            self.sums.report("the sites are reading their records, each for as long as its reading_seconds")

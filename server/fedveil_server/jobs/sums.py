@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable
+from datetime import UTC, datetime
 from functools import partial
 from typing import TypeVar
 
@@ -26,12 +27,20 @@ log = logging.getLogger(__name__)
 
 _MAX_FAILURES_IN_A_ROW = 20
 _PAUSE_SECONDS = 0.2
+# How long a job waits before it makes way for another. Once its sites have read their records, to come back costs
+# each a reading, so the job sits out a site's restart.
+_PATIENCE_SECONDS = 2.0
+_PATIENCE_AFTER_READING_SECONDS = 30.0
 
 Result = TypeVar("Result")
 
 
 class Cancelled(Exception):
     pass
+
+
+class SetAside(Exception):
+    """The job waits while another is due. It is raised between sums, so the job goes on as it would after a crash."""
 
 
 class Sums:
@@ -43,6 +52,9 @@ class Sums:
         self._store = services.store
         self._cancelled = cancelled
         self._next_adverts: dict[str, Advert] = {}
+        self._gather_until = 0.0
+        self._sites_have_read = record.attempts > 0
+        self._shown_wait = ""
         self._sites = ClientSelection(
             self._offers,
             job.federation,
@@ -68,6 +80,7 @@ class Sums:
         def unless_cancelled() -> None:
             self._check_cancelled()
             before_work()
+            self._sites_have_read = True
 
         for tries in range(_MAX_FAILURES_IN_A_ROW):
             before_try()
@@ -92,23 +105,48 @@ class Sums:
         raise FedveilError(f"{_MAX_FAILURES_IN_A_ROW} attempts in a row failed. The job's events say why.")
 
     def wait_for_sites(self, everyone_until: float = 0) -> list[str]:
-        """Waits for the job's least number of sites, and until `everyone_until` for all the others too."""
-        shown = ""
-        while True:
-            self._check_cancelled()
-            self._services.deliveries.deliver()
-            self._sites.invite(self._cancelled)
-            ready = self._sites.ready()
-            is_gathering = time.monotonic() < everyone_until and self._sites.missing()
-            if len(ready) >= self._job.federation.min_sites and not is_gathering:
-                if shown:
-                    self._store.set_state(self._id, State.RUNNING)
-                return ready
-            if (waiting := self._sites.describe_wait()) != shown:
-                shown = waiting
-                self._store.set_state(self._id, State.RUNNING, waiting)
-                log.info("Job %s: %s", self._id, waiting)
+        """Waits for the job's least number of sites, and until the first `everyone_until` for all the others too."""
+        self._gather_until = self._gather_until or everyone_until
+        patience = _PATIENCE_AFTER_READING_SECONDS if self._sites_have_read else _PATIENCE_SECONDS
+        make_way_at = time.monotonic() + patience
+        while not (ready := self._look_for_sites()):
+            if time.monotonic() >= make_way_at and len(self._store.due_jobs(datetime.now(UTC))) > 1:
+                self.report("set aside, so that other jobs can run while it waits")
+                raise SetAside
             self._cancelled.wait(_PAUSE_SECONDS)
+        return ready
+
+    def resume_if_ready(self) -> bool:
+        """For a job that was set aside: asks the sites that it lacks, and returns whether it should be run again.
+
+        Sites that had joined are not asked until then, since each gives up the job that it holds to answer.
+        """
+        try:
+            if not self._look_for_sites():
+                return False
+        except (Cancelled, FedveilError):
+            # The job ends when it is run.
+            return True
+        self._sites.forget_joined()
+        self._next_adverts, self._sites_have_read = {}, False
+        return True
+
+    def _look_for_sites(self) -> list[str]:
+        """The sites with which the job can go on now. If it must wait there are none, and the store says why."""
+        self._check_cancelled()
+        self._services.deliveries.deliver()
+        self._sites.invite(self._cancelled)
+        ready = self._sites.ready()
+        is_gathering = time.monotonic() < self._gather_until and self._sites.missing()
+        must_wait = len(ready) < self._job.federation.min_sites or is_gathering
+        if not must_wait:
+            # Gathering happens once. A site that leaves later is not waited for.
+            self._gather_until = min(self._gather_until, time.monotonic())
+        if (waiting := self._sites.describe_wait() if must_wait else "") != self._shown_wait:
+            self._shown_wait = waiting
+            self._store.set_state(self._id, State.RUNNING, waiting)
+            log.info("Job %s: %s", self._id, waiting or "it has its sites")
+        return [] if must_wait else ready
 
     def report(self, text: str) -> None:
         log.info("Job %s: %s", self._id, text)
@@ -118,9 +156,9 @@ class Sums:
         """The job for each site, with the highest counter that its present key has signed."""
         roster, counters = self._services.membership.current().roster, self._store.counters()
         held = {site: counters.get(fingerprint(key)) for site, key in roster.sites.items()}
-        return {
-            site: Request(join=Join(job_id=self._id, job_json=self._job_json, counter=held.get(site))) for site in sites
-        }
+        others = [job_id for job_id in self._store.begun() if job_id != self._id]
+        offer = partial(Join, job_id=self._id, job_json=self._job_json, other_jobs=others)
+        return {site: Request(join=offer(counter=held.get(site))) for site in sites}
 
     def _prepare(self, purpose: Purpose, round_number: int, model: GlobalModel, tries: int) -> SecureSum:
         services = self._services

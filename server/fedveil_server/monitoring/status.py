@@ -72,8 +72,12 @@ class StatusBoard:
         return JobStatus(
             id=record.id,
             name=job.name,
+            dataset=job.dataset,
+            purpose=job.purpose,
+            investigator=job.investigator,
+            ethics=job.ethics,
             state=record.state,
-            detail=self.halted if is_halted else record.detail,
+            detail=self.halted if is_halted else self._detail_of(record),
             is_waiting=record.is_waiting or is_halted,
             submitted_at=record.submitted_at,
             period=period,
@@ -88,6 +92,11 @@ class StatusBoard:
             released_metrics={name: Estimate(**fields) for name, fields in record.released_metrics.items()},
             model_path=str(model) if record.rounds_done else "",
         )
+
+    def _detail_of(self, record: JobRecord) -> str:
+        if record.is_waiting and (running := self._store.running()) and not running.is_waiting:
+            return f"{record.detail} Its sites are asked again when job {running.id} ends or waits."
+        return record.detail
 
 
 def retries_left(record: JobRecord, job: Job) -> int:

@@ -86,6 +86,10 @@ ALL_DATES = Days(date.min, date.max)
 """What a job on an undated table reads. Such a table has one budget, which its later records share."""
 
 
+def show_records(scope: tuple[Days, ...]) -> str:
+    return "records of all dates" if ALL_DATES in scope else f"records dated {'; '.join(map(str, scope))}"
+
+
 @dataclass(frozen=True)
 class Partitions:
     """Whose records a job reads. Each unit has one date: a trip its pickup's, a patient the day first seen."""

@@ -4,6 +4,8 @@ PROTOCOL_VERSION = 2
 MAX_MESSAGE_BYTES = 128 * 2**20
 # At eight bytes each, so many fit in a message.
 MAX_PARAMETERS = 16_000_000
+# So many jobs may be queued or waiting at a server, and so open at a site.
+MAX_UNFINISHED_JOBS = 100
 
 # A larger message travels in parts, so that the server never holds many large ones at once.
 PART_BYTES = 2 * 2**20

@@ -51,8 +51,9 @@ def answer(path: str, overview: Callable[[], Overview], show: Callable[[str], Jo
 
 
 def _front(overview: Overview, show: Callable[[str], JobStatus]) -> Page:
-    running = next((show(job.id) for job in overview.jobs if job.state == "running"), None)
-    return _render("front.html", "./", overview=overview, running=running, **_listing(overview, 1))
+    begun = sorted((job for job in overview.jobs if job.state == "running"), key=lambda job: job.is_waiting)
+    running, waiting = show(begun[0].id) if begun else None, begun[1:]
+    return _render("front.html", "./", overview=overview, running=running, waiting=waiting, **_listing(overview, 1))
 
 
 def _listing(overview: Overview, number: int) -> dict[str, object]:

@@ -32,7 +32,7 @@ def show_check(target: CheckOptions, catalogue: str | None, keys: Mapping[str, A
         if keys or catalogue:
             raise FedveilError("Those options are for a FILE. The site's own records are read as its settings say.")
         site, source = site_source(target.config, "nephropathy", NephropathySource, "give a FILE", target.dataset)
-        source.clean_up(site.workspace_of(source.task))
+        source.clean_up(site.folder_of(site.name_of(source)))
         tell(f"Reading {source.path}")
         text, charts = catalogues.read_catalogue(source.catalogue), read_site(source, examines=True)
     found = _describe(charts) | {"catalogue": charts.catalogue.name, "catalogue_sha256": catalogues.hash_of(text)}

@@ -51,10 +51,9 @@ class Answer:
 def clinic_of(settings: Path) -> PredictionService:
     site, source = site_source(settings, "nephropathy", NephropathySource, "give a MODEL_DIR and --data")
     torch.set_num_threads(site.threads)
-    workspace = Workspace(site.workspace_of(source.task), choose_device(site.device))
-    return PredictionService(
-        partial(site.source_now, site.dataset_of(source.task) or ""), ModelRegistry(site.state), workspace
-    )
+    dataset = site.name_of(source)
+    workspace = Workspace(site.folder_of(dataset), choose_device(site.device))
+    return PredictionService(partial(site.source_now, dataset), ModelRegistry(site.state), workspace)
 
 
 def run_predict(model: Path | None, data: Path | None, settings: Path, keys: Mapping[str, Any], answer: Answer) -> None:

@@ -1,0 +1,130 @@
+"""What an operator needs in order to decide on a job, on one screen.
+
+All of it comes from the ledger, so it can be shown when the job's task is not installed.
+"""
+
+import textwrap
+from collections.abc import Iterator
+from typing import Any
+
+import tomli_w
+
+from fedveil.commands.output import print_table, say
+from fedveil.privacy.display import show_guarantee, show_spent
+from fedveil.secagg.limits import colluders_withstood
+from fedveil_cli.views.site import format_effect
+from fedveil_client.ledger.budget import periods_after
+from fedveil_client.ledger.history import JobHistory
+from fedveil_client.ledger.terms import ROUND, Terms
+from fedveil_client.reporting.statement import Statement
+
+_WIDTH = 100
+_MARGIN = 10
+_MOST_PERIODS = 2
+
+
+def print_waiting(statement: Statement, *, in_full: bool = False) -> None:
+    """The job that waits, or a list if several do, and the standing approvals."""
+    waiting = [job for job in statement.history.jobs.values() if job.is_waiting]
+    if not waiting:
+        say("No job is waiting for approval.")
+    elif len(waiting) == 1:
+        print_job(statement, waiting[0], in_full=in_full)
+        print_choices(waiting[0])
+    else:
+        rows = [
+            (job.id, f"{job.first_seen:%Y-%m-%d %H:%M}", job.terms.dataset, show_spent(job.epsilon), job.terms.name)
+            for job in waiting
+        ]
+        print_table([("ID", "WAITING SINCE (UTC)", "DATA SET", "EPSILON", "NAME"), *rows])
+        say("To see one: fedveil site approve ID --show")
+    for first in statement.history.series:
+        name = statement.history.jobs[first].terms.name
+        say(
+            f"The later runs of job {first}, {name}, are approved. To end that: fedveil site approve {first} --withdraw"
+        )
+    if limit := statement.settings["policy"].get("approve_up_to_epsilon"):
+        say(f"Every noised job up to epsilon {limit:g} is approved, by policy.approve_up_to_epsilon.")
+
+
+def print_job(statement: Statement, job: JobHistory, *, in_full: bool = False) -> None:
+    """In brief, long passages are cut. In full they are not, and every key of the job follows."""
+    say(*_describe(statement, job, in_full), sep="\n")
+    if in_full:
+        say()
+        # A TOML string may keep characters that a terminal would obey.
+        for line in tomli_w.dumps(job.terms.table, multiline_strings=True).splitlines():
+            say(" ", line if line.isprintable() else repr(line))
+        say()
+
+
+def print_choices(job: JobHistory) -> None:
+    if job.is_waiting:
+        say(f"To approve: fedveil site approve {job.id}. Add --decline to refuse, or --full to see every key.")
+
+
+def _describe(statement: Statement, job: JobHistory, in_full: bool) -> Iterator[str]:
+    def passage(label: str, text: str, lines: int | None = None, margin: int = _MARGIN) -> list[str]:
+        # The margin keeps the coordinator's words from passing for a line of the site's own.
+        return textwrap.wrap(
+            text,
+            _WIDTH,
+            initial_indent=label.ljust(margin),
+            subsequent_indent=" " * margin,
+            max_lines=None if in_full else lines,
+            placeholder=" [...]",
+        )
+
+    terms, table, cap = job.terms, job.terms.table, statement.caps()[job.terms.dataset]
+    yield from passage("Job", f"{job.id}, offered {job.first_seen:%Y-%m-%d %H:%M} UTC: {terms.name}", 1)
+    yield (
+        "Stated    by the coordinator, and not verified:"
+        if terms.stated
+        else "Stated    no purpose, investigator or ethics reference"
+    )
+    for key, text in terms.stated.items():
+        yield from passage(f"  {key}", text, margin=16)
+    task = f"the task {table['task']['kind']}, version {table['task'].get('version', '1')}"
+    shared = f". It shares its budget with {', '.join(others)}" if (others := statement.sharing_with(cap)) else ""
+    yield from passage("Data set", f"{terms.dataset}, for {task}{shared}", 2)
+    yield from passage("Releases", _releases(terms), 3)
+    yield from passage("Unit", terms.unit_meaning, 4)
+    cost = show_guarantee(job.epsilon, terms.delta, terms.unit)
+    yield from passage("Cost", f"{cost}. On the scale of the cap, which is {cap.epsilon:g}:")
+    periods = periods_after(statement.history, cap, job.id, terms)
+    worst = sorted(periods, key=lambda period: -period.committed)[: None if in_full else _MOST_PERIODS]
+    rows = format_effect([period for period in periods if period in worst], cap, " " * _MARGIN)
+    rows[0] += f"  (the worst {len(worst)} of {len(periods)})" if len(worst) < len(periods) else ""
+    yield from rows
+    least = max(statement.settings["policy"]["min_cohort"], table["federation"]["min_sites"])
+    masks = (
+        f"Each sum has at least {least} sites, and hides this one's part from the server and "
+        f"{colluders_withstood(least)} colluding site(s). Comparing sums can still show it. "
+        "Epsilon does not rely on the masks."
+    )
+    yield from passage("Masks", masks)
+    if ancestors := table.get("started_from"):
+        yield from passage("Ancestry", _ancestry(ancestors), 2)
+    if recur := table.get("recur"):
+        until = f" until {recur['until']}" if "until" in recur else ""
+        yield from passage("Recurs", f"every {recur['every']}{until}. To approve its later runs too, add --series")
+
+
+def _releases(terms: Terms) -> str:
+    rounds = [f"Up to {terms.items[ROUND].most:,} updates of the model"] if ROUND in terms.items else []
+    statistics = [
+        item.meaning + (f" ({item.most:,} times)" if item.most > 1 else "")
+        for name, item in terms.items.items()
+        if name != ROUND
+    ]
+    is_noised = all(item.cost for item in terms.items.values())
+    return f"{'With noise' if is_noised else 'WITHOUT NOISE'}: {'; '.join([*rounds, *statistics])}."
+
+
+def _ancestry(ancestors: list[dict[str, Any]]) -> str:
+    """Those without noise come first, so that no cut hides them."""
+    named = (
+        f"{'epsilon ' + show_spent(each['epsilon']) if 'epsilon' in each else 'NO NOISE'} ({each['name']})"
+        for each in sorted(ancestors, key=lambda each: "epsilon" in each)
+    )
+    return f"Its model also carries what {len(ancestors)} earlier job(s) revealed: {'; '.join(named)}."

@@ -1,0 +1,123 @@
+"""A job that waits makes way for the others, and goes on later as it was."""
+
+from collections import Counter
+
+import pytest
+
+from fedveil.wire import site_pb2
+from fedveil.wire.site_pb2 import SUMMARY, Join, Request
+from fedveil_client.daemon import paced_job
+from fedveil_client.ledger import ledger
+from fedveil_client.ledger.audit_log import AuditLog
+from fedveil_server.aggregation import selection
+from fedveil_server.jobs import queue, sums
+from fedveil_server.store import State
+from support.federation import SITES
+from support.jobs import small_job
+from support.models import command
+from support.scripted_server import JOB_ID, ScriptedServer
+
+ALL_FOUR = {"min_sites": 4}
+
+
+@pytest.fixture(autouse=True)
+def _no_patience(monkeypatch):
+    for name in ("_PATIENCE_SECONDS", "_PATIENCE_AFTER_READING_SECONDS", "_PAUSE_SECONDS"):
+        monkeypatch.setattr(sums, name, 0)
+    monkeypatch.setattr(selection, "_ASK_AGAIN_SECONDS", 0)
+    monkeypatch.setattr(queue, "_LOOK_AGAIN_SECONDS", 0)
+
+
+def states(federation):
+    return ["waiting" if record.is_waiting else record.state for record in federation.store.jobs()]
+
+
+def entries(federation, site, kind):
+    return [entry for entry in AuditLog(federation.folder / site / "state").read_new() if entry.kind == kind]
+
+
+def set_aside_after_one_round(federation):
+    """Site d goes away after the first round of a job that needs it, and a second job runs to its end."""
+    first = federation.queue.submit(small_job(federation=ALL_FOUR))
+    federation.queue.submit(small_job(name="second"))
+
+    def leave(site, reply):
+        if site == "d" and reply.HasField("revealed_shares") and federation.store.get(first.id).trainings:
+            del federation.handlers["d"]
+        return reply
+
+    federation.on_reply = leave
+    federation.queue.run_next()
+    federation.on_reply = lambda site, reply: reply
+    assert states(federation) == ["waiting", State.FINISHED]
+    return first
+
+
+def test_jobs_that_wait_for_approval_hold_up_no_other_and_go_on_in_order(federation):
+    federation.restart_site("a", policy={"require_approval": True})
+    waiting = [federation.queue.submit(small_job(name=name, federation=ALL_FOUR)).id for name in ("one", "two")]
+    federation.queue.submit(small_job())
+    details = set()
+    federation.on_request = lambda site, ask: details.add(federation.services.board.show(waiting[0]).detail) or ask
+    federation.queue.run_next()
+    assert states(federation) == ["waiting", "waiting", State.FINISHED]
+    assert any("a (AWAITING_APPROVAL" in each and "asked again when job" in each for each in details)
+
+    config = ("--config", federation.folder / "a/site.toml")
+    assert all(job_id in command("site", "approve", *config) for job_id in waiting)
+    for job_id in reversed(waiting):
+        command("site", "approve", job_id, *config)
+    federation.queue.run_next()
+    assert states(federation) == [State.FINISHED, "waiting", State.FINISHED]
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_job_that_was_set_aside_resumes_with_its_charges_and_statistics(federation, monkeypatch, restarts):
+    readings, read = Counter(), paced_job.PacedJob._read
+    monkeypatch.setattr(paced_job.PacedJob, "_read", lambda job: readings.update([job.job.name]) or read(job))
+    first = set_aside_after_one_round(federation)
+    assert first.id in command("site", "budget", "--config", federation.folder / "a/site.toml")
+    if restarts:
+        federation.restart_server()
+    federation.restart_site("d")
+    federation.queue.run_next()
+
+    record = federation.store.get(first.id)
+    assert (record.state, record.trainings, readings) == (State.FINISHED, 2, {"small": 8, "second": 3})
+    for site in SITES:
+        job = federation.history_of(site).jobs[first.id]
+        assert job.charges == dict.fromkeys(job.terms.items, 1) | {"round": 2}
+        drawn = [entry.detail["item"] for entry in entries(federation, site, "release") if entry.job == first.id]
+        assert len(drawn) == len(set(drawn))
+
+
+def test_a_job_that_is_cancelled_while_set_aside_is_wound_up_at_once(federation):
+    first = set_aside_after_one_round(federation)
+    federation.queue.cancel(first.id)
+    assert federation.store.files.model(first.id).exists()
+    federation.services.deliveries.deliver()
+    assert not federation.history_of("a").open_jobs
+
+
+def test_a_job_that_was_set_aside_fails_when_its_sites_decline(federation):
+    first = set_aside_after_one_round(federation)
+    federation.restart_site("d", policy={"tasks": []})
+    federation.queue.run_next()
+    assert "TASK_NOT_ALLOWED" in federation.store.get(first.id).detail
+    assert states(federation) == [State.FAILED, State.FINISHED]
+
+
+def test_switching_jobs_buys_no_endless_free_readings(federation, monkeypatch):
+    monkeypatch.setattr(ledger, "_FREE_READINGS", 0)
+    server = ScriptedServer(federation.folder, federation.ask)
+
+    def join(job_id, other):
+        offer = Join(job_id=job_id, job_json=small_job().to_json(), other_jobs=[other])
+        return {federation.ask(site, Request(join=offer)).refusal for site in SITES}
+
+    while (answers := join(JOB_ID, "0000000b")) == {0}:
+        server.honest_sum(purpose=SUMMARY)
+        join("0000000b", JOB_ID)
+        assert server.attempt < 10
+    job = federation.history_of("a").jobs[JOB_ID]
+    assert (answers, job.times_set_aside) == ({site_pb2.PLAN_EXHAUSTED}, job.charges.total() + 1)
