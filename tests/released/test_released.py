@@ -91,7 +91,7 @@ def edit(path, pattern, replacement):
 def test_a_ledger_verifies_and_has_the_same_budget(folder, site):
     """South approved each job by hand, east pins its peers, and the applicant has written off its past."""
     assert_holds_released_head(folder / site)
-    assert_same(ask(folder / site, "site budget")["datasets"], EXPECTED[f"{site}: site budget --json"]["datasets"])
+    assert_answers_as_released(folder, site, "site budget")
 
 
 def test_the_officers_report_names_every_job(folder):

@@ -12,6 +12,7 @@ from fedveil_client.ledger.audit_log import AuditLog, Entry
 from fedveil_client.ledger.budget import DatasetBudget
 from fedveil_client.ledger.history import History
 from fedveil_client.ledger.terms import Cap
+from fedveil_client.settings import Policy
 
 
 @dataclass(frozen=True)
@@ -99,4 +100,5 @@ def _caps_in(settings: dict[str, Any]) -> dict[str, Cap]:
 
 
 def _rules(settings: dict[str, Any]) -> dict[str, Any]:
-    return {"policy": settings.get("policy"), "caps": _caps_in(settings)}
+    # An entry lacks the keys that came after it was written, and their defaults held then.
+    return {"policy": Policy().model_dump(mode="json") | settings.get("policy", {}), "caps": _caps_in(settings)}
