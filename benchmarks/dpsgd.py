@@ -31,7 +31,7 @@ from fedveil.learning.networks import tanh_network
 from fedveil.learning.weights import get_weights
 from fedveil.privacy.accounting import TrainingRound
 from fedveil.privacy.dpsgd.arithmetic import private_arithmetic
-from fedveil.privacy.dpsgd.clipping import ExampleLosses, RowWiseNetwork
+from fedveil.privacy.dpsgd.per_example import Loss
 from fedveil.privacy.dpsgd.table import Table, take
 from fedveil.privacy.randomness import Randomness
 from fedveil_tasks.nephropathy import model as nephropathy
@@ -53,7 +53,7 @@ Round = Callable[[], object]
 class Case:
     name: str
     model: nn.Module
-    losses: ExampleLosses
+    losses: Loss
     table: Table
     batch: int
     steps: int
@@ -86,7 +86,7 @@ class Block(nn.Module):
         return torch.relu(self.path(maps) + self.shortcut(maps))
 
 
-class ResNet18(RowWiseNetwork):
+class ResNet18(nn.Module):
     def __init__(self, classes: int) -> None:
         super().__init__()
         blocks = [Block(*pair) for pair in pairwise((64, 64, 64, 128, 128, 256, 256, 512, 512))]
@@ -159,7 +159,7 @@ def ours(case: Case) -> Round:
 class Criterion:
     """A task's losses, in the form that Opacus's ghost mode needs."""
 
-    def __init__(self, losses: ExampleLosses) -> None:
+    def __init__(self, losses: Loss) -> None:
         self._losses = losses
         self.reduction = "mean"
 

@@ -23,7 +23,7 @@ def divide_the_noise_by_ten(patch):
 
 def do_not_clip(patch):
     honest = Clipper.sum
-    patch.setattr(Clipper, "sum", lambda *arguments: honest(*arguments[:3], 1e12, arguments[4]))
+    patch.setattr(Clipper, "sum", lambda *arguments: honest(*arguments[:3], 1e12, *arguments[4:]))
 
 
 def test_the_canaries_pass_the_real_trainer():

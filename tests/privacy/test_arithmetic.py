@@ -45,21 +45,16 @@ def test_sums_in_blocks_equal_plain_ones(monkeypatch, rows):
     monkeypatch.setattr(arithmetic, "_MOST_PRODUCTS_AT_ONCE", 50)
     left, right = torch.randint(-9, 9, (rows, 3)).float(), torch.randint(-9, 9, (rows, 5)).float()
     assert torch.equal(arithmetic.sum_of_outer_products(left, right), (left.T @ right).double().flatten())
-    assert torch.equal(arithmetic.sum_of_rows(left), left.sum(0).double())
 
 
 def test_a_step_makes_no_denormal_number_and_leaves_the_rest_of_the_program_alone():
-    seen = []
-
-    def losses(outputs, _):
-        seen.append(outputs.detach().clone())
-        return outputs[:, 0]
-
     model = nn.Sequential(nn.Linear(1, 1, bias=False))
     nn.init.constant_(model[0].weight, 1e-30)
-    table, plan = Table(torch.full((9, 1), 1e-10), torch.zeros(9), 9), TrainingRound(1, 1, 1, 1, None)
-    next(dpsgd.private_gradients(Clipper(model, losses), table, plan, Randomness.insecure_from_seed(0)))
-    assert not seen[-1].view(torch.int32).any()
+    table, plan = Table(torch.full((9, 1), 1e-10), torch.zeros(9), 9), TrainingRound(1, 1, 1, 0, None)
+    # The gradient is zero only if the output is.
+    clipper = Clipper(model, lambda outputs, _: outputs * (outputs.detach().view(torch.int32) != 0))
+    assert not next(dpsgd.private_gradients(clipper, table, plan, Randomness.insecure_from_seed(0))).any()
+    assert clipper.sum(table.features, table.labels, 1, torch.ones(9)).all()
     assert model(table.features).view(torch.int32).all()
 
 

@@ -8,10 +8,9 @@ import torch
 from scipy.stats import chisquare
 from torch import nn
 
-from fedveil.learning.networks import tanh_network
 from fedveil.privacy.accounting import TrainingRound
 from fedveil.privacy.dpsgd.batches import Batches, outputs_for_all
-from fedveil.privacy.dpsgd.clipping import Clipper, RowWiseNetwork
+from fedveil.privacy.dpsgd.clipping import Clipper
 from fedveil.privacy.dpsgd.cuda_graph import recorder_for
 from fedveil.privacy.dpsgd.graphed_step import GraphedStep
 from fedveil.privacy.dpsgd.step import private_gradients
@@ -26,22 +25,30 @@ PLAN = TrainingRound(steps=1, sample_rate=1, clip=1, noise_multiplier=0, rows_ch
 ROWS, BOUND = 257, 301
 
 
-class Uneven(RowWiseNetwork):
-    """On any processor, every third place in a batch rounds in another way, and that decides the output."""
+class Uneven(nn.Module):
+    """Plays a kernel that rounds every third slot in another way, and weights under which that decides the output."""
 
     def __init__(self):
         super().__init__()
         self.first, self.last = nn.Linear(5, 1), nn.Linear(1, 1)
 
     def forward(self, rows):
-        values = self.first(rows)
-        is_odd = torch.arange(len(rows), device=rows.device)[:, None] % 3 == 0
-        residue = (values * (1 + is_odd * 2.0**-22) - values).detach()
+        values, is_third = self.first(rows[:, :5]), rows[:, 5:]
+        residue = (values * (1 + is_third * 2.0**-22) - values).detach()
         return self.last(values + 1e9 * residue)
 
 
+class TellingItsSlot(Table):
+    """A model cannot see its slot as a kernel can, so the last column tells it."""
+
+    def fetch(self, numbers):
+        features, labels = super().fetch(numbers)
+        features[:, -1] = torch.arange(len(numbers), device=numbers.device) % 3 == 0
+        return features, labels
+
+
 def uneven(_):
-    return Uneven(), 5
+    return Uneven(), 6
 
 
 def cancelling(seed, task=None):
@@ -79,7 +86,8 @@ def neighbours(build, seed, device="cpu"):
     torch.manual_seed(seed)
     model, width = build(seed)
     features, outcomes = torch.rand(ROWS, width).to(device), torch.randint(2, (ROWS, 3)).float().to(device)
-    return model.to(device), [Table(features[first:], outcomes[first:], 100, most_units=BOUND) for first in (0, 1)]
+    kind = TellingItsSlot if build is uneven else Table
+    return model.to(device), [kind(features[first:], outcomes[first:], 100, most_units=BOUND) for first in (0, 1)]
 
 
 def coupled(seed, is_first_absent):
@@ -109,7 +117,7 @@ def clips_moved(build, seed, device="cpu", is_recorded=False):
 def batches_of(visits, rate, bound):
     rows = torch.zeros(sum(visits), 1)
     table = Table(rows, rows, 1, np.array(visits, int), bound)
-    return Batches(table, rate, Clipper(tanh_network((1, 1)), lambda outputs, _: outputs[:, 0]))
+    return Batches(table, rate, 2**20)
 
 
 def draws_of(batches, count):
@@ -134,10 +142,7 @@ def test_in_slots_that_are_filled_in_order_it_would_move_it_by_more():
 @pytest.mark.parametrize("build", [uneven, cancelling, with_every_modality])
 def test_one_unit_changes_one_slot_of_the_outputs_that_are_scored(build):
     model, tables = neighbours(build, 0)
-    whole, fewer = (
-        outputs_for_all(model, Batches(table, 1, Clipper(model, nephropathy.losses)), coupled(0, number))
-        for number, table in enumerate(tables)
-    )
+    whole, fewer = (outputs_for_all(model, table, coupled(0, number)) for number, table in enumerate(tables))
     assert (int(whole[2].sum()), int(fewer[2].sum())) == (ROWS, ROWS - 1)
     assert torch.equal(whole[0][fewer[2]], fewer[0][fewer[2]])
 
@@ -174,14 +179,13 @@ def test_a_withdrawn_unit_is_never_drawn_and_changes_no_shape():
 def test_the_stand_in_has_the_same_shape_and_no_record():
     real = batches_of([2, 3, 1], 0.5, bound=50)
     table = replace(real.table, features=real.table.features + 1).without_units()
-    blank = Batches(table, 0.5, Clipper(tanh_network((1, 1)), lambda outputs, _: outputs[:, 0]))
+    blank = Batches(table, 0.5, 2**20)
     ((features, _, is_filled),) = blank.filled(blank.draw(Randomness.insecure_from_seed(0)))
     assert (len(features), bool(features.any()), bool(is_filled.any())) == (real.slots, False, False)
 
 
 @pytest.mark.parametrize("most", [1, 50, 200])
-def test_a_batch_that_does_not_fit_the_memory_is_split_evenly_and_loses_no_unit(monkeypatch, most):
-    monkeypatch.setattr(Clipper, "rows_at_once", lambda *_: most)
-    batch = batches_of([1] * 400, 1, bound=411).draw(Randomness.insecure_from_seed(0))
+def test_a_batch_that_does_not_fit_the_memory_is_split_evenly_and_loses_no_unit(most):
+    batch = Batches(batches_of([1] * 400, 1, bound=411).table, 1, most).draw(Randomness.insecure_from_seed(0))
     assert batch.shape == {1: (411, 1), 50: (9, 46), 200: (3, 138)}[most]
     assert sorted(batch[batch != BLANK]) == list(range(400))

@@ -6,6 +6,7 @@ import torch
 from fedveil.errors import FedveilError
 from fedveil.learning import device, local
 from fedveil.learning.device import choose_device, why_unusable
+from fedveil.privacy.dpsgd.clipping import Clipper
 from fedveil.wire.site_pb2 import SITE_ERROR, Request
 from fedveil_client.daemon import joined_job
 from support.oracle import DEVICES
@@ -37,8 +38,8 @@ def fail_to_record(patch):
 
 
 def vary(patch):
-    honest = torch.nn.functional.linear
-    patch.setattr(torch.nn.functional, "linear", lambda *given: (out := honest(*given)) + 1e-7 * torch.rand_like(out))
+    honest = Clipper.sum
+    patch.setattr(Clipper, "sum", lambda *given: (out := honest(*given)) + 1e-7 * torch.rand_like(out))
     patch.setattr(local, "recorder_for", lambda _: None)
 
 

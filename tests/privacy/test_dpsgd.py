@@ -91,15 +91,6 @@ def test_an_empty_batch_gets_the_planned_noise_over_the_released_size(device):
     assert gradient.std().item() == pytest.approx(2.0 * 3.0 / (0.1 * 50), rel=0.02)
 
 
-@pytest.mark.parametrize("middle", [nn.BatchNorm1d(4), nn.Softmax(0), nn.ReLU(inplace=True), "tied"], ids=str)
-def test_a_network_that_it_cannot_clip_is_refused(middle):
-    first, tied = nn.Linear(4, 4), nn.Linear(4, 4)
-    tied.weight = first.weight
-    model = nn.Sequential(first, tied if middle == "tied" else middle, nn.Linear(4, 4))
-    with pytest.raises(ValueError, match="cannot clip"):
-        clipped_sum(model, losses, torch.ones(3, 4), torch.zeros(3, dtype=torch.long), 1.0)
-
-
 @pytest.mark.parametrize("drawn_ahead", [1, 2**16], ids=["one step", "three steps"])
 def test_each_of_the_planned_steps_has_its_own_batch_and_noise(monkeypatch, drawn_ahead):
     monkeypatch.setattr(dpsgd, "_NUMBERS_DRAWN_AHEAD", drawn_ahead)

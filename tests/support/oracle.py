@@ -27,3 +27,11 @@ def opacus_clipped_sum(model, losses, features, labels, clip):
     losses(wrapped(features), labels).sum().backward()
     optimiser.clip_and_accumulate()
     return torch.cat([parameter.summed_grad.flatten() for parameter in wrapped.parameters()])
+
+
+def gradients_one_at_a_time(model, loss, features, labels):
+    """By row, from plain autograd."""
+    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    totals = (loss(model(features[[row]]), labels[[row]]).sum() for row in range(len(labels)))
+    gradients = (torch.autograd.grad(total, trained, materialize_grads=True) for total in totals)
+    return torch.stack([torch.cat([part.flatten() for part in each]) for each in gradients])

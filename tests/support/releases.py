@@ -4,8 +4,7 @@ import torch
 
 from fedveil.plugin.scoring import sum_of_scores
 from fedveil.privacy.bounds import clipped_sum
-from fedveil.privacy.dpsgd.batches import Batches, outputs_for_all
-from fedveil.privacy.dpsgd.clipping import Clipper
+from fedveil.privacy.dpsgd.batches import outputs_for_all
 from fedveil.privacy.randomness import Randomness
 
 CPU = torch.device("cpu")
@@ -27,5 +26,5 @@ def exact_validation(task, records, plan, statistics, model):
 
 
 def _sum(task, statistic, scorer, table, model):
-    outputs = outputs_for_all(model, Batches(table, 1, Clipper(model, task.loss)), Randomness.insecure_from_seed(0))
+    outputs = outputs_for_all(model, table, Randomness.insecure_from_seed(0))
     return sum_of_scores(statistic, scorer, *outputs, is_vectorised=task.is_vectorised)

@@ -68,7 +68,7 @@ def invert_gradients(seed: int, randomness: Randomness) -> tuple[Images, dict[st
         # Masks end at the sum, which the server does learn. This is why epsilon never relies on them.
         "sum_without_noise": (total, labels),
     }
-    originals = own.features[torch.arange(len(own.labels))].numpy()
+    originals = np.asarray(own.features)
     return originals, {name: _match(_search(model, *view), originals) for name, view in seen.items()}
 
 

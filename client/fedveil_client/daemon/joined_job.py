@@ -18,8 +18,7 @@ from fedveil.plugin.scoring import sum_of_scores
 from fedveil.plugin.task import Part, Records, Statistics, Task, Vector
 from fedveil.privacy.accounting import TrainingRound
 from fedveil.privacy.bounds import Contributions, clipped_sum
-from fedveil.privacy.dpsgd.batches import Batches, outputs_for_all
-from fedveil.privacy.dpsgd.clipping import Clipper
+from fedveil.privacy.dpsgd.batches import outputs_for_all
 from fedveil.privacy.dpsgd.table import Table
 from fedveil.privacy.gaussian import add_noise
 from fedveil.privacy.plan import Plan
@@ -159,7 +158,7 @@ class JoinedJob:
         statistic = declared.validation if purpose == VALIDATION else declared.evaluation
         assert statistic is not None
         scorer = task.validation_loss if purpose == VALIDATION else task.scorer(summary)
-        outputs = outputs_for_all(self._network, Batches(table, 1, Clipper(self._network, task.loss)), randomness)
+        outputs = outputs_for_all(self._network, table, randomness)
         return sum_of_scores(statistic, scorer, *outputs, is_vectorised=task.is_vectorised)
 
     def _release_statistic(self, name: str, rows: Contributions) -> Vector:

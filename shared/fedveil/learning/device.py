@@ -13,7 +13,6 @@ from fedveil.learning.local import LocalTrainer
 from fedveil.learning.networks import tanh_network
 from fedveil.learning.weights import Weights, get_weights
 from fedveil.privacy.accounting import TrainingRound
-from fedveil.privacy.dpsgd.clipping import RowWiseNetwork
 from fedveil.privacy.dpsgd.table import Table
 from fedveil.privacy.randomness import Randomness
 
@@ -61,7 +60,7 @@ def why_unusable(device: torch.device) -> str | None:
     return None
 
 
-class _EveryLayer(RowWiseNetwork):
+class _EveryLayer(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.maps = nn.Sequential(nn.Conv2d(3, 8, 3), nn.GroupNorm(2, 8), nn.Tanh(), nn.Conv2d(8, 8, 3), nn.Tanh())

@@ -8,9 +8,10 @@ from torch.optim.adam import adam
 
 from fedveil.learning.weights import Weights, bind_weights, get_weights, set_weights
 from fedveil.privacy.accounting import TrainingRound
-from fedveil.privacy.dpsgd.clipping import Clipper, ExampleLosses
+from fedveil.privacy.dpsgd.clipping import Clipper
 from fedveil.privacy.dpsgd.cuda_graph import recorder_for
 from fedveil.privacy.dpsgd.graphed_step import GraphedStep
+from fedveil.privacy.dpsgd.per_example import Loss
 from fedveil.privacy.dpsgd.step import private_gradients
 from fedveil.privacy.dpsgd.table import Table
 from fedveil.privacy.randomness import Randomness
@@ -74,7 +75,7 @@ class LocalTrainer:
     def __init__(
         self,
         model: nn.Module,
-        losses: ExampleLosses,
+        loss: Loss,
         table: Table,
         plan: TrainingRound,
         learning_rate: float,
@@ -84,7 +85,7 @@ class LocalTrainer:
         fedprox: float = 0,
     ) -> None:
         self._model, self._table, self._plan, self._randomness = model, table, plan, randomness
-        self._clipper = Clipper(model, losses)
+        self._clipper = Clipper(model, loss)
         self._weights = weights = set_weights(model, get_weights(model))
         self._start = start = weights.clone()
         self._optimiser = descent = (Adam if optimiser == "adam" else Descent)(weights, learning_rate)
@@ -95,7 +96,8 @@ class LocalTrainer:
 
         self._descend = descend
         self._recorded = None
-        if isinstance(table.features, Tensor) and (recorder := recorder_for(weights.device)):
+        is_fixed = self._clipper.can_be_recorded(*table.no_rows()) and table.is_held
+        if is_fixed and (recorder := recorder_for(weights.device)):
             self._recorded = GraphedStep(self._clipper, table, plan, descend, recorder)
             self._restart()
 

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from fedveil.learning.local import Adam
 from fedveil.learning.weights import count_weights, get_weights, set_weights
 from fedveil.privacy.dpsgd.batches import FETCHED_AT_ONCE
-from fedveil.privacy.dpsgd.clipping import ExampleLosses
+from fedveil.privacy.dpsgd.per_example import Loss
 from fedveil.privacy.dpsgd.table import Rows
 
 _BATCH = 1024
@@ -17,7 +17,7 @@ MAX_WORK = 200_000_000
 
 def fine_tune(
     model: nn.Module,
-    losses: ExampleLosses,
+    losses: Loss,
     rows: tuple[Tensor | Rows, Tensor, Tensor],
     proximity: float,
     steps: int,

@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from torch.nn.functional import softplus
 
 from fedveil.privacy.dpsgd.batches import FETCHED_AT_ONCE
-from fedveil.privacy.dpsgd.clipping import RowWiseNetwork
 from fedveil_tasks.nephropathy.encoders import ImageCnn, SeriesTransformer, dense
 from fedveil_tasks.nephropathy.inputs import Inputs
 from fedveil_tasks.nephropathy.layout import RECORDS, SERIES, TEXT, Layout
@@ -42,7 +41,7 @@ class Heads(nn.Module):
         return torch.cat([scores[:, :1], hazards], 1)
 
 
-class FusedNetwork(RowWiseNetwork):
+class FusedNetwork(nn.Module):
     """Encoders, concatenation, a ReLU layer, and the heads.
 
     The heads also see the records directly. Under noise, a few hundred patients can teach little more than that

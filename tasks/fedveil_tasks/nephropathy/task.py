@@ -14,7 +14,7 @@ from fedveil.plugin.source import Source
 from fedveil.plugin.task import Scorer, Task, Vector, Workspace
 from fedveil.plugin.units import shows_through_noise
 from fedveil.privacy.dpsgd.batches import FETCHED_AT_ONCE
-from fedveil.privacy.dpsgd.clipping import NUMBERS_AT_ONCE
+from fedveil.privacy.dpsgd.program import NUMBERS_AT_ONCE
 from fedveil.privacy.plan import Plan
 from fedveil_tasks.nephropathy import estimates
 from fedveil_tasks.nephropathy.cohort import in_cohorts

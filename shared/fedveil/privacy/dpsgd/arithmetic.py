@@ -70,11 +70,6 @@ def start_threads(count: int) -> None:
         torch.ones(count * 2**16).neg_()
 
 
-def sum_of_rows(rows: Tensor) -> Tensor:
-    """In float64."""
-    return _in_blocks(rows).sum(1).sum(0, dtype=torch.float64)
-
-
 def sum_of_outer_products(left: Tensor, right: Tensor) -> Tensor:
     """left.T @ right, flat and in float64."""
     step = max(_MOST_PRODUCTS_AT_ONCE // (left.shape[1] * right.shape[1]), 1)

@@ -14,8 +14,8 @@ import torch
 from torch import Tensor, nn
 
 from fedveil.privacy.dpsgd.arithmetic import ROWS_IN_A_BLOCK, private_arithmetic
-from fedveil.privacy.dpsgd.clipping import Clipper
-from fedveil.privacy.dpsgd.table import BLANK, Integers, Table
+from fedveil.privacy.dpsgd.per_example import output_program
+from fedveil.privacy.dpsgd.table import BLANK, Features, Integers, Table, inputs_of
 from fedveil.privacy.randomness import Randomness
 
 # Of rows that are fetched when they are needed, such as those with images.
@@ -27,13 +27,11 @@ _SPARE_DEVIATIONS = 3
 class Batches:
     """Poisson samples of a table, each as `passes` passes of `slots` slots."""
 
-    def __init__(self, table: Table, rate: float, clipper: Clipper) -> None:
+    def __init__(self, table: Table, rate: float, rows_at_once: int) -> None:
         self.table, self._rate = table, rate
         expected = rate * table.padded_size
         capacity = max(math.ceil(expected + _SPARE_DEVIATIONS * math.sqrt(expected * (1 - rate))), 1)
-        most = clipper.rows_at_once(*table.fetch(table.labels.new_zeros(0, dtype=torch.int64)))
-        if not isinstance(table.features, Tensor):
-            most = min(most, FETCHED_AT_ONCE)
+        most = rows_at_once if table.is_held else min(rows_at_once, FETCHED_AT_ONCE)
         self.passes = math.ceil(capacity / most)
         blocks = math.ceil(capacity / self.passes / ROWS_IN_A_BLOCK)
         self.slots = blocks * math.ceil(capacity / self.passes / blocks)
@@ -50,16 +48,23 @@ class Batches:
         rows[: len(units)] = self.table.one_row_of_each(units, randomness)
         return rows[randomness.permutation(len(rows))].reshape(self.passes, self.slots)
 
-    def filled(self, batch: Integers) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    def filled(self, batch: Integers) -> Iterator[tuple[Features, Tensor, Tensor]]:
         """For each pass: the features, the labels, and which slots hold a unit."""
         for numbers in torch.from_numpy(batch).to(self.table.labels.device):
             yield *self.table.fetch(numbers), numbers != BLANK
 
 
-@torch.no_grad()
-def outputs_for_all(model: nn.Module, batches: Batches, randomness: Randomness) -> tuple[Tensor, Tensor, Tensor]:
-    """Runs the model on one batch. Gives each slot's outputs, its labels and whether it holds a unit, on the CPU."""
+def outputs_for_all(model: nn.Module, table: Table, randomness: Randomness) -> tuple[Tensor, Tensor, Tensor]:
+    """Runs the model in eval mode on one row of each unit, on its own.
+
+    Gives each slot's outputs, its labels and whether it holds a unit, on the CPU. A unit on which the model would
+    raise, or gives NaN, counts as absent.
+    """
+    program, passes = output_program(model, *table.no_rows()), []
+    batches = Batches(table, 1, program.rows_at_once)
     with private_arithmetic():
-        passes = [(model(features), *rest) for features, *rest in batches.filled(batches.draw(randomness))]
+        for features, labels, is_filled in batches.filled(batches.draw(randomness)):
+            outputs, is_usable = program.run((*inputs_of(features), labels), randomness)
+            passes.append((outputs, labels, is_filled & is_usable))
     outputs, labels, is_filled = (torch.cat(parts).cpu() for parts in zip(*passes, strict=True))
     return outputs, labels, is_filled

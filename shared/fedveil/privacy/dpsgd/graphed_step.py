@@ -25,10 +25,10 @@ class GraphedStep:
     def __init__(
         self, clipper: Clipper, table: Table, plan: TrainingRound, descend: Callable[[Tensor], None], recorder: Recorder
     ) -> None:
-        if not isinstance(table.features, Tensor):
+        if not table.is_held:
             raise TypeError("only rows that are all on the device can be recorded")
         self._clipper, self._table, self._plan, self._descend, self._recorder = clipper, table, plan, descend, recorder
-        self._batches = Batches(table, plan.sample_rate, clipper)
+        self._batches = Batches(table, plan.sample_rate, clipper.rows_at_once(*table.no_rows()))
         self._numbers = table.labels.new_full((self._batches.slots,), BLANK, dtype=torch.int64)
         self._words = table.labels.new_zeros(words_for(clipper.weight_count), dtype=torch.int64)
         self._total = table.labels.new_zeros(clipper.weight_count, dtype=torch.float64)

@@ -13,6 +13,8 @@ from torch import Tensor
 from fedveil.privacy.randomness import Randomness
 
 Integers = NDArray[np.int64]
+Features = Tensor | tuple[Tensor, ...]
+"""A model's input, or each of its inputs. The rows come first."""
 
 BLANK = -1
 """The row number of a slot that holds no unit."""
@@ -31,7 +33,7 @@ class Rows(Protocol):
 class Table:
     """Private rows, on the device that trains."""
 
-    features: Tensor | Rows
+    features: Features | Rows
     labels: Tensor
     released_size: int
     """n_k: a noised or public number of units, which may leave the site."""
@@ -42,16 +44,21 @@ class Table:
 
     @staticmethod
     def joined(tables: Sequence["Table"]) -> "Table":
-        parts = [table.features for table in tables]
-        tensors = [part for part in parts if isinstance(part, Tensor)]
+        held = [inputs_of(table.features) for table in tables if isinstance(table.features, Tensor | tuple)]
+        inputs = tuple(torch.cat(each) for each in zip(*held, strict=True))
         counts = [table.rows_per_unit for table in tables if table.rows_per_unit is not None]
         return Table(
-            torch.cat(tensors) if len(tensors) == len(parts) else _JoinedRows(tables),
+            _JoinedRows(tables) if len(held) < len(tables) else inputs[0] if len(inputs) == 1 else inputs,
             torch.cat([table.labels for table in tables]),
             sum(table.released_size for table in tables),
             np.concatenate(counts) if counts else None,
             sum(table.padded_size for table in tables),
         )
+
+    @property
+    def is_held(self) -> bool:
+        """Whether all rows are on the device, and none is fetched when it is needed."""
+        return isinstance(self.features, Tensor | tuple)
 
     @property
     def padded_size(self) -> int:
@@ -77,10 +84,16 @@ class Table:
         rows: Integers = firsts + randomness.below(counts)
         return rows
 
-    def fetch(self, numbers: Tensor) -> tuple[Tensor, Tensor]:
+    def fetch(self, numbers: Tensor) -> tuple[Features, Tensor]:
         """Copies of the features and labels of these rows."""
-        features = take(self.features, numbers) if isinstance(self.features, Tensor) else self.features[numbers]
-        return features, take(self.labels, numbers)
+        labels = take(self.labels, numbers)
+        if isinstance(self.features, tuple):
+            return tuple(take(each, numbers) for each in self.features), labels
+        return take(self.features, numbers) if isinstance(self.features, Tensor) else self.features[numbers], labels
+
+    def no_rows(self) -> tuple[Features, Tensor]:
+        """Empty features and labels, which have the shape, type and device of this table's."""
+        return self.fetch(self.labels.new_zeros(0, dtype=torch.int64))
 
     @property
     def _unit_count(self) -> int:
@@ -92,6 +105,10 @@ class Table:
         spans, counts = np.tile([BLANK, 1], (self.padded_size, 1)), np.asarray(self.rows_per_unit)
         spans[: len(counts)] = np.column_stack([counts.cumsum() - counts, counts])
         return spans
+
+
+def inputs_of(features: Features) -> tuple[Tensor, ...]:
+    return features if isinstance(features, tuple) else (features,)
 
 
 def take(rows: Tensor, numbers: Tensor) -> Tensor:
@@ -109,10 +126,10 @@ class _JoinedRows:
     tables: Sequence[Table]
 
     def __getitem__(self, numbers: Tensor) -> Tensor:
-        none = self.tables[0].features[numbers[:0]]
+        (none,) = inputs_of(self.tables[0].no_rows()[0])
         rows, first = none.new_zeros(len(numbers), *none.shape[1:]), 0
         for table in self.tables:
             end = first + len(table.labels)
             is_own = (numbers >= first) & (numbers < end)
-            rows[is_own], first = table.features[numbers[is_own] - first], end
+            (rows[is_own],), first = inputs_of(table.fetch(numbers[is_own] - first)[0]), end
         return rows

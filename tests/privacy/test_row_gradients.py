@@ -5,14 +5,13 @@ import pytest
 import torch
 from torch import nn
 
-from fedveil.privacy.dpsgd import layer_gradients
-from fedveil.privacy.dpsgd.clipping import Clipper, RowWiseNetwork
+from fedveil.privacy.dpsgd import row_gradients
 from support.oracle import DEVICES, clipped_sum, opacus_clipped_sum
 
 pytestmark = pytest.mark.filterwarnings("ignore:Full backward hook")
 
 
-class TwoImages(RowWiseNetwork):
+class TwoImages(nn.Module):
     """Every kind of layer, with and without a bias, each seeing both of a row's images."""
 
     def __init__(self):
@@ -33,7 +32,7 @@ class TwoImages(RowWiseNetwork):
         return self.by_image(self.by_pixel(pixels).mean(1)).tanh()
 
 
-class Summing(RowWiseNetwork):
+class Summing(nn.Module):
     def __init__(self, layer):
         super().__init__()
         self.layer = layer
@@ -54,7 +53,7 @@ def problem(device="cpu"):
 
 @pytest.fixture(params=[0, math.inf], ids=["direct norms", "ghost norms"])
 def either_norm(request, monkeypatch):
-    monkeypatch.setattr(layer_gradients, "_COST_OF_FORMING", request.param)
+    monkeypatch.setattr(row_gradients, "_COST_OF_FORMING", request.param)
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -102,24 +101,3 @@ def test_no_size_of_input_or_gradient_that_a_float_can_hold_gets_past_the_clip(e
             model, lambda outputs, _, slope=slope: outputs.sum(1) * slope, features, torch.zeros(1), 1e-3
         )
         assert total.double().norm() <= 1.001e-3, (size, slope)
-
-
-@pytest.mark.parametrize(("channels", "side", "is_ghost"), [(64, 56, False), (256, 14, False), (512, 7, True)])
-def test_only_the_last_stage_of_a_resnet_takes_ghost_norms(channels, side, is_ghost):
-    assert layer_gradients._takes_ghost_norm(nn.Conv2d(channels, channels, 3, device="meta"), side**2) == is_ghost
-
-
-@pytest.mark.parametrize(
-    "layer",
-    [nn.BatchNorm2d(4), nn.Conv2d(4, 4, 1, groups=2), nn.Conv2d(4, 4, 3, padding=1, padding_mode="reflect")],
-    ids=str,
-)
-def test_a_layer_without_a_rule_is_refused(layer):
-    with pytest.raises(ValueError, match="cannot clip"):
-        Clipper(Summing(layer), losses)
-
-
-def test_a_layer_that_sees_a_rows_images_as_rows_of_their_own_is_refused():
-    model = Summing(nn.Sequential(nn.Flatten(0, 1), nn.Conv2d(3, 4, 1), nn.Unflatten(0, (-1, 2))))
-    with pytest.raises(ValueError, match="one row for each example"):
-        clipped_sum(model, *problem()[1:], 1.0)

@@ -1,0 +1,280 @@
+"""Any module's clipped sum must equal the one from gradients that plain autograd computes one example at a time."""
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+
+from fedveil.learning.local import LocalTrainer
+from fedveil.learning.weights import get_weights
+from fedveil.privacy.accounting import TrainingRound
+from fedveil.privacy.dpsgd import check_model, usable_rows
+from fedveil.privacy.dpsgd.batches import outputs_for_all
+from fedveil.privacy.dpsgd.clipping import Clipper
+from fedveil.privacy.dpsgd.table import Table
+from fedveil.privacy.randomness import Randomness
+from support.modules import Net, resnet
+from support.oracle import DEVICES, clipped_sum, gradients_one_at_a_time
+
+ROWS = 5
+
+
+def numbers(*shape):
+    return lambda: torch.randn(ROWS, *shape)
+
+
+def tokens():
+    return torch.randint(11, (ROWS, 6))
+
+
+def recurrent(kind, **options):
+    layers = {"embed": nn.Embedding(11, 4, padding_idx=0), "cell": kind(4, 8, batch_first=True, **options)}
+    return Net(lambda net, x: net.out(net.cell(net.embed(x))[0][:, -1, :8]), out=nn.Linear(8, 3), **layers)
+
+
+def last_real_step(net, x):
+    last = ((x != 0).sum(1) - 1).clamp(min=0)
+    return net.out(net.cell(net.embed(x))[0][torch.arange(len(x)), last])
+
+
+def transformer(forward, **options):
+    layer = nn.TransformerEncoderLayer(8, 2, 16, dropout=0, batch_first=True, **options)
+    encoder = nn.TransformerEncoder(layer, 2, enable_nested_tensor=not options)
+    net = Net(lambda net, x: net.out(forward(net, x).mean(1)), embed=nn.Embedding(11, 8), encoder=encoder)
+    net.out = nn.Linear(8, 3)
+    net.register_buffer("causal", nn.Transformer.generate_square_subsequent_mask(6))
+    return net
+
+
+def tied():
+    net = Net(lambda net, x: net.out(net.embed(x).mean(1)), embed=nn.Embedding(11, 4), out=nn.Linear(4, 11))
+    net.out.weight = net.embed.weight
+    return net
+
+
+def in_place(net, x):
+    x[x < -1] = 0
+    steps = torch.zeros(len(x), 3, 4)
+    for step in range(3):
+        steps[:, step] = net.first(x.mul_(0.9).clone()).relu_()[:, step]
+    steps += torch.tensor([1.0, 2, 3, 4]).div_(4)
+    return net.out(functional.relu(net.first(steps), inplace=True).sum(1))
+
+
+def partly_frozen():
+    model = nn.Sequential(nn.Linear(4, 5), nn.Tanh(), nn.Linear(5, 5), nn.Tanh(), nn.Linear(5, 3))
+    model[0].requires_grad_(False)
+    model[2].weight.requires_grad_(False)
+    return model
+
+
+def hooked():
+    model = nn.Sequential(nn.Linear(4, 5), nn.Tanh(), nn.Linear(5, 3))
+    model[0].register_forward_hook(lambda layer, given, output: output * layer.weight.sum())
+    return model
+
+
+class Reversed(torch.autograd.Function):
+    @staticmethod
+    def forward(_, values):
+        return values.view_as(values)
+
+    @staticmethod
+    def backward(_, gradient):
+        return -2 * gradient
+
+
+def two_layers(forward):
+    return lambda: Net(forward, first=nn.Linear(4, 4), out=nn.Linear(4, 3))
+
+
+def chain(*layers):
+    return nn.Sequential(*layers, nn.Flatten())
+
+
+MODELS = {
+    "LSTM": (lambda: recurrent(nn.LSTM, num_layers=2, bidirectional=True), tokens),
+    "GRU": (lambda: recurrent(nn.GRU), tokens),
+    "RNN": (lambda: recurrent(nn.RNN), tokens),
+    "LSTM to its last real step": (lambda: Net(last_real_step, **dict(recurrent(nn.LSTM).named_children())), tokens),
+    "padded transformer": (
+        lambda: transformer(lambda net, x: net.encoder(net.embed(x), src_key_padding_mask=x == 1)),
+        tokens,
+    ),
+    "causal transformer": (
+        lambda: transformer(lambda net, x: net.encoder(net.embed(x), net.causal), norm_first=True, activation="gelu"),
+        tokens,
+    ),
+    "Conv1d": (
+        lambda: chain(
+            nn.Conv1d(2, 4, 3, padding="same"), nn.GroupNorm(2, 4), nn.MaxPool1d(2), nn.Conv1d(4, 4, 2, groups=2)
+        ),
+        numbers(2, 9),
+    ),
+    "Conv2d": (
+        lambda: chain(
+            nn.Conv2d(2, 4, 3, padding=1, padding_mode="reflect"),
+            nn.InstanceNorm2d(4, affine=True),
+            nn.PReLU(),
+            nn.Conv2d(4, 4, (2, 3), (2, 1), (1, 0), dilation=(2, 1)),
+            nn.ConvTranspose2d(4, 3, 2),
+            nn.AdaptiveAvgPool2d(2),
+        ),
+        numbers(2, 6, 7),
+    ),
+    "norms": (lambda: chain(nn.LayerNorm((3, 4)), nn.Linear(4, 5), nn.SiLU(), nn.RMSNorm(5)), numbers(3, 4)),
+    "weight norm": (lambda: nn.utils.parametrizations.weight_norm(nn.Linear(4, 3)), numbers(4)),
+    "tied weights": (tied, tokens),
+    "a layer used twice": (two_layers(lambda net, x: net.out(net.first(net.first(x).tanh()))), numbers(4)),
+    "an unused layer": (two_layers(lambda net, x: net.out(x)), numbers(4)),
+    "in place": (two_layers(in_place), numbers(3, 4)),
+    "its own backward": (two_layers(lambda net, x: net.out(Reversed.apply(net.first(x)))), numbers(4)),
+    "one hot": (two_layers(lambda net, x: net.out(functional.one_hot(x % 4, 4).float().mean(1))), tokens),
+    "frozen layers": (partly_frozen, numbers(4)),
+    "a hook": (hooked, numbers(4)),
+    "ResNet with frozen BatchNorm": (resnet, numbers(3, 16, 16)),
+}
+ONE_AT_A_TIME = {
+    "a bag of embeddings": (lambda: nn.EmbeddingBag(11, 3), tokens),
+    "a matrix inverse": (
+        two_layers(lambda net, x: net.out(torch.linalg.inv(net.first(x) + 4 * torch.eye(4)).sum(1))),
+        numbers(4, 4),
+    ),
+}
+
+
+def problem(name, device="cpu"):
+    torch.manual_seed(0)
+    build, draw = (MODELS | ONE_AT_A_TIME)[name]
+    return build().to(device), draw().to(device), torch.randint(3, (ROWS,)).to(device)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("name", MODELS | ONE_AT_A_TIME)
+def test_the_clipped_sum_equals_that_of_one_example_at_a_time(name, device):
+    gradients = gradients_one_at_a_time(problem(name)[0], functional.cross_entropy, *problem(name)[1:])
+    norms = gradients.norm(dim=1, keepdim=True)
+    clip = float(norms.median())
+    model, features, labels = problem(name, device)
+    clipper = Clipper(model, functional.cross_entropy)
+    ours = clipper.sum(features, labels, clip, torch.ones(ROWS, device=device)).float().cpu()
+    torch.testing.assert_close(ours, (gradients * (clip / norms).clamp(max=1)).sum(0), rtol=1e-3, atol=1e-5 * clip)
+    assert clipper.can_be_recorded(features, labels) == (name in MODELS)
+    assert torch.equal(features, problem(name, device)[1])
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+@pytest.mark.parametrize("name", MODELS | ONE_AT_A_TIME)
+def test_the_scored_outputs_equal_the_models_own(name):
+    model, features, _ = problem(name)
+    table = Table(features, torch.arange(ROWS), ROWS)
+    outputs, rows, is_filled = outputs_for_all(model, table, Randomness.insecure_from_seed(0))
+    assert is_filled.all()
+    torch.testing.assert_close(outputs, model.eval()(features[rows]), rtol=1e-4, atol=1e-5)
+
+
+class TwoInputs(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embed, self.out = nn.Embedding(11, 4), nn.Linear(4, 3)
+
+    def forward(self, tokens, numbers):
+        return self.out(self.embed(tokens).mean(1) * numbers)
+
+
+def test_a_model_may_take_several_inputs_of_different_types():
+    torch.manual_seed(0)
+    model, features, labels = TwoInputs(), (tokens(), torch.randn(ROWS, 4)), torch.randint(3, (ROWS,))
+    check_model(model, functional.cross_entropy, features, labels)
+    assert usable_rows(model, functional.cross_entropy, features, labels).all()
+    outputs, rows, _ = outputs_for_all(model, Table(features, torch.arange(ROWS), ROWS), Randomness.secure())
+    torch.testing.assert_close(outputs, model(*features)[rows])
+
+    gradients = torch.autograd.grad(functional.cross_entropy(model(*features), labels), list(model.parameters()))
+    table, plan = Table.joined([Table(features, labels, ROWS)] * 2), TrainingRound(1, 1, 1e6, 0, None)
+    trainer = LocalTrainer(model, functional.cross_entropy, table, plan, 1, Randomness.secure(), optimiser="sgd")
+    update = torch.from_numpy(trainer.update(get_weights(model)))
+    torch.testing.assert_close(update, -nn.utils.parameters_to_vector(gradients))
+
+
+def test_a_loss_may_read_the_parameters():
+    model, features, labels = problem("a hook")
+
+    def loss(outputs, labels):
+        return functional.cross_entropy(outputs, labels) + sum(each.square().sum() for each in model.parameters())
+
+    expected = gradients_one_at_a_time(model, loss, features, labels).sum(0)
+    torch.testing.assert_close(clipped_sum(model, loss, features, labels, 1e6), expected)
+
+
+def mixing_loss(outputs, labels):
+    return functional.cross_entropy(outputs * 100 - 99 * outputs.mean(0), labels, reduction="sum")
+
+
+@pytest.mark.parametrize("loss", [functional.cross_entropy, mixing_loss])
+def test_a_network_or_loss_that_subtracts_the_batchs_mean_moves_no_other_row(loss):
+    torch.manual_seed(0)
+    model = two_layers(lambda net, x: net.out(net.first(x - 0.9 * x.mean(0)).tanh()))()
+    features, labels = torch.randn(200, 4), torch.randint(3, (200,))
+    neighbour = torch.cat([torch.full((1, 4), 1e3), features[1:]])
+    clipper, is_counted = Clipper(model, loss), torch.arange(200) > 0
+    with_it = clipper.sum(neighbour, labels, 0.01, torch.ones(200))
+    assert 0.0099 < (with_it - clipper.sum(features, labels, 0.01, is_counted)).norm() <= 0.01001
+    scored = [
+        outputs_for_all(model, Table(each, labels, 200), Randomness.insecure_from_seed(0))[0]
+        for each in (features, neighbour)
+    ]
+    assert (scored[0] != scored[1]).any(1).sum() == 1
+
+
+def dropped(rows, randomness=None, is_counted=None):
+    """The gradient is the sum of the rows' dropout masks."""
+    model = nn.Sequential(nn.Dropout(0.25), nn.Linear(4000, 1, bias=False))
+    is_counted = torch.ones(len(rows)) if is_counted is None else is_counted
+    return Clipper(model, lambda outputs, _: outputs).sum(rows, torch.zeros(len(rows)), 1e6, is_counted, randomness)
+
+
+def test_dropout_gives_each_example_a_mask_of_its_own_at_the_layers_rate():
+    kept = (dropped(torch.ones(2, 4000), Randomness.insecure_from_seed(0)) * 0.75).round().long()
+    assert (kept.bincount() / 4000).tolist() == pytest.approx([1 / 16, 6 / 16, 9 / 16], abs=0.02)
+
+
+def test_dropout_owes_nothing_to_torchs_seed_or_to_another_example():
+    def after_the_jobs_seed():
+        torch.manual_seed(0)
+        return dropped(torch.ones(1, 4000))
+
+    assert not torch.equal(after_the_jobs_seed(), after_the_jobs_seed())
+    beside = [torch.stack([torch.full((4000,), other), torch.ones(4000)]) for other in (0, torch.nan)]
+    assert torch.equal(*(dropped(each, Randomness.insecure_from_seed(0), torch.tensor([0, 1])) for each in beside))
+
+
+def test_a_gradient_with_dropout_equals_autograds_under_the_same_mask():
+    torch.manual_seed(0)
+    model, features = nn.Sequential(nn.Linear(4, 16), nn.Dropout(0.5), nn.Linear(16, 3)), torch.randn(1, 4)
+    ours = clipped_sum(model, functional.cross_entropy, features, torch.tensor([1]), 1e6)
+    mask = ours[64:80] != 0
+    model[1] = Net(lambda _, x: x * mask * 2)
+    expected = gradients_one_at_a_time(model, functional.cross_entropy, features, torch.tensor([1]))
+    torch.testing.assert_close(ours, expected[0])
+
+
+@pytest.mark.parametrize(
+    ("draw", "mean", "deviation"),
+    [(torch.randn_like, 0, 1), (lambda x: torch.rand(x.shape), 0.5, 12**-0.5), (lambda x: x.exponential_(2), 0.5, 0.5)],
+)
+def test_other_random_numbers_have_their_distribution(draw, mean, deviation):
+    model = nn.Sequential(Net(lambda _, x: draw(x)), nn.Linear(9000, 1, bias=False))
+    clipper, randomness = Clipper(model, lambda outputs, _: outputs), Randomness.insecure_from_seed(0)
+    values = clipper.sum(torch.ones(1, 9000), torch.zeros(1), 1e6, torch.ones(1), randomness)
+    assert (values.mean().item(), values.std().item()) == pytest.approx((mean, deviation), abs=0.03)
+
+
+def test_scores_are_computed_in_eval_mode_and_each_layer_keeps_its_own_mode():
+    layer = nn.TransformerEncoderLayer(4, 2, 8, dropout=0.5, batch_first=True)
+    model, features = chain(nn.BatchNorm1d(3).eval(), layer), torch.randn(1, 3, 4)
+    table = Table(features, torch.zeros(1, dtype=torch.int64), 1)
+    check_model(model, functional.cross_entropy, features, table.labels)
+    outputs, *_ = outputs_for_all(model, table, Randomness.secure())
+    assert (model[0].training, layer.training) == (False, True)
+    torch.testing.assert_close(outputs, model.eval()(features))
