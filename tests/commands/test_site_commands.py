@@ -65,7 +65,8 @@ def test_a_cap_that_is_not_in_force_yet_is_not_shown_as_if_it_were(site):
 def test_the_budget_foretells_whether_a_job_is_admitted(federation, tmp_path, epsilon, fits):
     federation.run(small_job())
     job = write_job(tmp_path / "job.toml", privacy={"epsilon": epsilon})
-    assert ("It fits the cap." in output(federation.folder / "a", "budget", "--job", job)) == fits
+    done = fedveil("site", "budget", "--job", job, cwd=federation.folder / "a")
+    assert (done.returncode == 0, "It fits the cap." in done.stdout, "does not fit" not in done.stderr) == (fits,) * 3
     record = federation.run(small_job(privacy={"epsilon": epsilon}))
     assert (record.id in federation.history_of("a").jobs) == fits
 

@@ -4,6 +4,7 @@ from collections import Counter
 
 import pytest
 
+from fedveil.plugin import register
 from fedveil.wire import site_pb2
 from fedveil.wire.site_pb2 import SUMMARY, Join, Request
 from fedveil_client.daemon import paced_job
@@ -13,6 +14,7 @@ from fedveil_server.aggregation import selection
 from fedveil_server.jobs import queue, sums
 from fedveil_server.store import State
 from support.federation import SITES
+from support.hospital import kidney_job, make_hospitals
 from support.jobs import small_job
 from support.models import command
 from support.scripted_server import JOB_ID, ScriptedServer
@@ -36,10 +38,10 @@ def entries(federation, site, kind):
     return [entry for entry in AuditLog(federation.folder / site / "state").read_new() if entry.kind == kind]
 
 
-def set_aside_after_one_round(federation):
+def set_aside_after_one_round(federation, job=small_job):
     """Site d goes away after the first round of a job that needs it, and a second job runs to its end."""
-    first = federation.queue.submit(small_job(federation=ALL_FOUR))
-    federation.queue.submit(small_job(name="second"))
+    first = federation.queue.submit(job(federation=ALL_FOUR))
+    federation.queue.submit(job().model_copy(update={"name": "second"}))
 
     def leave(site, reply):
         if site == "d" and reply.HasField("revealed_shares") and federation.store.get(first.id).trainings:
@@ -121,3 +123,14 @@ def test_switching_jobs_buys_no_endless_free_readings(federation, monkeypatch):
         assert server.attempt < 10
     job = federation.history_of("a").jobs[JOB_ID]
     assert (answers, job.times_set_aside) == ({site_pb2.PLAN_EXHAUSTED}, job.charges.total() + 1)
+
+
+def test_a_job_keeps_its_patients_while_it_is_set_aside_and_no_longer(federation):
+    make_hospitals(federation)
+    kept = federation.folder / "a/state/nephropathy" / register.JOBS_FOLDER
+    first = set_aside_after_one_round(federation, kidney_job)
+    assert len(list(kept.iterdir())) == 2
+    federation.queue.cancel(first.id)
+    federation.services.deliveries.deliver()
+    last = federation.run(kidney_job())
+    assert [path.stem for path in kept.iterdir()] == [last.id]

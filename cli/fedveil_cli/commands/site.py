@@ -96,7 +96,7 @@ def budget(
     config: SiteConfig = DEFAULT_SITE_CONFIG,
     ledger: LedgerFolder = None,
     as_json: AsJson = False,
-    job: Annotated[Path | None, Option(help="Show whether this job would fit the cap.", metavar="JOB.toml")] = None,
+    job: Annotated[Path | None, Option(help="Fail unless this job would fit the cap.", metavar="JOB.toml")] = None,
 ) -> None:
     """Show the epsilon that is spent and remaining, for each data set and range of dates."""
     from fedveil.job import Job
@@ -188,8 +188,9 @@ def recover(
     end = max(first_day_to_come(now), (before or now).date())
     if not yes:
         raise FedveilError(
-            f"This would count every record dated before {end} as fully spent, for good. Only "
-            "later records could then be used in a private job. To go on, stop the site and add --yes."
+            f"This would count every record dated before {end} as fully spent, for good. Only later records could "
+            "then be used in a private job, and none of a data set that has no dates or shares a budget. To go on, "
+            "stop the site and add --yes."
         )
     if aside := write_off(settings.state, end, now, settings.for_the_record()["datasets"]):
         say(f"The damaged ledger is kept in {aside}.")

@@ -90,7 +90,7 @@ def _describe(statement: Statement, job: JobHistory, in_full: bool) -> Iterator[
     yield from passage("Releases", _releases(terms), 3)
     yield from passage("Unit", terms.unit_meaning, 4)
     cost = show_guarantee(job.epsilon, terms.delta, terms.unit)
-    yield from passage("Cost", f"{cost}. On the scale of the cap, which is {cap.epsilon:g}:")
+    yield from passage("Cost", f"{cost}. Toward the cap of {cap.epsilon:g}, it counts as follows:")
     periods = periods_after(statement.history, cap, job.id, terms)
     worst = sorted(periods, key=lambda period: -period.committed)[: None if in_full else _MOST_PERIODS]
     rows = format_effect([period for period in periods if period in worst], cap, " " * _MARGIN)
@@ -104,7 +104,7 @@ def _describe(statement: Statement, job: JobHistory, in_full: bool) -> Iterator[
     )
     yield from passage("Masks", masks)
     if ancestors := table.get("started_from"):
-        yield from passage("Ancestry", _ancestry(ancestors), 2)
+        yield from passage("Ancestry", _ancestry(ancestors, ROUND in terms.items), 2)
     if recur := table.get("recur"):
         until = f" until {recur['until']}" if "until" in recur else ""
         yield from passage("Recurs", f"every {recur['every']}{until}. To approve its later runs too, add --series")
@@ -118,13 +118,15 @@ def _releases(terms: Terms) -> str:
         if name != ROUND
     ]
     is_noised = all(item.cost for item in terms.items.values())
-    return f"{'With noise' if is_noised else 'WITHOUT NOISE'}: {'; '.join([*rounds, *statistics])}."
+    listed = f"{'With noise' if is_noised else 'WITHOUT NOISE'}: {'; '.join([*rounds, *statistics])}."
+    return listed if rounds else f"It trains nothing. {listed}"
 
 
-def _ancestry(ancestors: list[dict[str, Any]]) -> str:
+def _ancestry(ancestors: list[dict[str, Any]], trains: bool) -> str:
     """Those without noise come first, so that no cut hides them."""
     named = (
         f"{'epsilon ' + show_spent(each['epsilon']) if 'epsilon' in each else 'NO NOISE'} ({each['name']})"
         for each in sorted(ancestors, key=lambda each: "epsilon" in each)
     )
-    return f"Its model also carries what {len(ancestors)} earlier job(s) revealed: {'; '.join(named)}."
+    carrier = "Its model also carries" if trains else "Its figures also carry"
+    return f"{carrier} what {len(ancestors)} earlier job(s) revealed: {'; '.join(named)}."

@@ -7,7 +7,7 @@ from fedveil.errors import FedveilError
 from fedveil.job import Job
 from fedveil.job.planning import plan_for
 from fedveil.privacy.display import show_guarantee, show_left, show_spent
-from fedveil_client.ledger.budget import DatasetBudget, Period, periods_after
+from fedveil_client.ledger.budget import DatasetBudget, Period, periods_after, times_that_fit
 from fedveil_client.ledger.history import RESTORED
 from fedveil_client.ledger.terms import Cap, Terms
 from fedveil_client.refusal import Refused
@@ -19,13 +19,14 @@ _CHANGED = (
     "If it is running, its log says why."
 )
 _SHARED = """\
-  It shares the budget {budget} with {others}.
-  Nobody is matched between them, so each figure includes the most that was spent on any date of each of those."""
+  It shares its budget with {others}.
+  Nobody is matched between them, so each figure includes the most that was spent on any date of the others."""
 _LEGEND = """\
-SPENT is on the cap's own scale, where the first job takes a large step and later ones take smaller steps.
-So it can be more than that job's own epsilon, and NEXT JOB can be more than REMAINING.
-NEXT JOB estimates the largest epsilon that one more job on those days could have. It runs high where that is
-much more than the first job's epsilon; `fedveil site budget --job JOB.toml` is exact."""
+Privacy loss does not add up linearly. The first job takes a large step toward the cap, and later jobs take smaller
+steps. So SPENT can be more than the first job's own epsilon, and NEXT JOB can be more than REMAINING.
+NEXT JOB estimates the largest epsilon that one more job on those records could have. The estimate is too high when it
+is far above the first job's epsilon. For an exact answer, run `fedveil site budget --job JOB.toml`."""
+_MOST_JOBS_COUNTED = 1000
 
 
 def print_budget(statement: Statement) -> None:
@@ -55,10 +56,10 @@ def _print_dataset(statement: Statement, budget: DatasetBudget) -> None:
     cap = budget.cap
     say(f"{cap.dataset}: the cap is epsilon {cap.epsilon:g} per {statement.unit_of(cap.dataset)}, delta {cap.delta:g}")
     if others := statement.sharing_with(cap):
-        say(_SHARED.format(budget=cap.budget, others=", ".join(others)))
+        say(_SHARED.format(others=", ".join(others)))
     rows = [row(period.days, period) for period in budget.periods]
     if budget.has_unread_days:
-        rows.append(row("any other day" if rows else "any day", budget.unread))
+        rows.append(row("any other day" if rows else budget.unread.days, budget.unread))
     print_table([("RECORDS DATED", "SPENT", "WITH RESERVED", "REMAINING", "NEXT JOB", "JOBS"), *rows], "  ")
     say()
 
@@ -93,7 +94,10 @@ def print_budget_json(statement: Statement) -> None:
 
 
 def print_fit(statement: Statement, settings: SiteSettings, job: Job) -> None:
-    """Against the cap in the settings file. It reads no record, and reserves nothing."""
+    """Shows what the job would cost, and raises FedveilError unless it fits the cap in the settings file.
+
+    It reads no record, and reserves nothing.
+    """
     from fedveil_client.daemon.pinning import pinned
     from fedveil_client.daemon.policy import dataset_for
 
@@ -107,12 +111,15 @@ def print_fit(statement: Statement, settings: SiteSettings, job: Job) -> None:
     say(f"Its plan: {show_guarantee(terms.epsilon(terms.whole_plan), terms.delta, terms.unit)}.")
     say(f"With it, {cap.dataset} would stand as follows, against a cap of {cap.epsilon:g}:")
     say(*format_effect(periods, cap, "  "), sep="\n")
-    say("These are on the cap's own scale. The first job takes a larger step than its epsilon, and later ones less.")
     if any(each.terms.budget == cap.budget for each in statement.history.open_jobs):
         say("AT MOST includes what other jobs have reserved.")
-    say("It fits the cap." if max(each.committed for each in periods) <= cap.epsilon else "It does not fit the cap.")
     if statement.settings_have_changed:
         say(_CHANGED)
+    if not (room := times_that_fit(statement.history, cap, terms, _MOST_JOBS_COUNTED)):
+        raise FedveilError("It does not fit the cap.")
+    more = {1: "no other job", 2: "1 more job"}.get(room, f"{room - 1:,} more jobs")
+    more = f"at least {more}" if room == _MOST_JOBS_COUNTED else more
+    say(f"It fits the cap. Privacy loss does not add up linearly: there would then be room for {more} like it.")
 
 
 def format_effect(periods: Sequence[Period], cap: Cap, indent: str) -> list[str]:

@@ -10,6 +10,7 @@ holds for every such combination of days. A day's figure is that of the worst co
 """
 
 import math
+from bisect import bisect_left
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime
@@ -135,6 +136,17 @@ def periods_after(
     reserved = {job_id, *(history.jobs if reserved is None else reserved)}
     claims = _claims(history, cap, (history.jobs | {job_id: job}).values(), reserved)
     return [period for period in _standing(claims, cap).periods if job_id in period.jobs]
+
+
+def times_that_fit(history: History, cap: Cap, terms: Terms, most: int) -> int:
+    """How many new jobs on these terms the cap has room for, up to `most`."""
+
+    def is_too_many(times: int) -> bool:
+        items = {name: item.model_copy(update={"most": times * item.most}) for name, item in terms.items.items()}
+        after = periods_after(history, cap, "unsubmitted", terms.model_copy(update={"items": items}))
+        return any(period.committed > cap.epsilon for period in after)
+
+    return bisect_left(range(1, most + 1), True, key=is_too_many)
 
 
 def _claims(history: History, cap: Cap, jobs: Iterable[JobHistory], reserved: Collection[str]) -> list[_Claim]:
