@@ -6,12 +6,13 @@ import json
 import pytest
 import tomli_w
 
+from fedveil.commands.options import SiteStudy
 from fedveil.learning.rounds import first_model
 from fedveil.models.file import save_model
 from fedveil_client.ledger.audit_log import AuditLog
 from fedveil_client.ledger.ledger import Ledger
 from fedveil_client.serving.registry import NoModel
-from fedveil_tasks.nephropathy.commands.predict import clinic_of
+from fedveil_tasks.nephropathy.commands.predict import site_predictions
 from fedveil_tasks.nephropathy.serving.routes import Predictions
 from fedveil_tasks.nephropathy.simulated import write_cohort
 from support.browser import open_page
@@ -158,7 +159,7 @@ def test_a_new_model_serves_only_once_the_operator_chooses_it(site, client):
 
 def test_a_model_whose_job_was_never_approved_serves_no_clinician(tmp_path):
     receive(hospital_in(tmp_path), "0a0a0a0a", seed=0, approved=False)
-    clinic = clinic_of(tmp_path / "site.toml")
+    clinic = site_predictions(SiteStudy(tmp_path / "site.toml"))
     with pytest.raises(NoModel):
         clinic.refresh()
     receive(tmp_path, "0b0b0b0b", seed=1)

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from fedveil import config
+from fedveil.commands.options import SiteStudy
 from fedveil.errors import FedveilError
 from fedveil.plugin.register import FILE, Register
 from fedveil.plugin.task import Workspace
@@ -23,7 +23,7 @@ from fedveil_client.daemon.live_settings import LiveSettings
 from fedveil_client.ledger.audit_log import AuditLog
 from fedveil_client.ledger.ledger import Ledger
 from fedveil_client.serving.registry import ModelRegistry, NoModel
-from fedveil_client.settings import SiteSettings
+from fedveil_client.serving.studies import open_study
 from fedveil_server.store import State
 from fedveil_tasks.taxi.serving.forecasts import ForecastService
 from support.federation import SITES
@@ -83,7 +83,7 @@ def test_the_report_of_an_old_ledger_needs_no_daemon(released, tmp_path):
 
 def test_a_stored_model_of_a_job_that_was_never_approved_waits_for_the_operator(released):
     site, now = released.folder / "a", moment("2024-01-12T00:10")
-    registry, source = ModelRegistry(site / "state"), config.load(SiteSettings, site / "site.toml").datasets["taxi"]
+    registry = ModelRegistry(site / "state")
     (trained,) = registry.received().keys() - {NEVER_OFFERED}
     assert registry.candidates() == [trained]
 
@@ -93,10 +93,10 @@ def test_a_stored_model_of_a_job_that_was_never_approved_waits_for_the_operator(
     )
     assert released.history_of("a").models == {trained: True, NEVER_OFFERED: False}
     with pytest.raises(NoModel):
-        ForecastService(source, registry).refresh(now)
+        ForecastService(open_study(SiteStudy(site / "site.toml"), "taxi")).refresh(now)
     assert "no approval of its job" in command("site", "model", "list", "--config", site / "site.toml")
     command("site", "model", "use", NEVER_OFFERED, "--config", site / "site.toml")
-    assert registry.serving("taxi") == NEVER_OFFERED
+    assert list(registry.all_serving().values()) == [NEVER_OFFERED]
 
 
 def test_the_daemons_start_keys_the_register_and_leaves_no_old_digest(released):

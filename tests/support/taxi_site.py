@@ -7,12 +7,12 @@ import numpy as np
 import tomli_w
 import torch
 
+from fedveil.commands.options import SiteStudy
 from fedveil.learning.rounds import first_model
 from fedveil.models.file import save_model
 from fedveil_client.ledger.audit_log import AuditLog
 from fedveil_client.ledger.ledger import Ledger
-from fedveil_client.serving.registry import ModelRegistry
-from fedveil_tasks.taxi.commands.site import taxi_site
+from fedveil_client.serving.studies import open_study
 from fedveil_tasks.taxi.serving.forecasts import ForecastService
 from fedveil_tasks.taxi.trips import write_trips
 from support.jobs import small_city, small_job
@@ -43,9 +43,10 @@ class TaxiSite:
         os.utime(draft, (moment(until).timestamp(),) * 2)
         draft.replace(self.folder / "trips.parquet")
 
-    def receive(self, model_id, high_bias=0.0, steps=5, **task):
+    def receive(self, model_id, high_bias=0.0, steps=5, study=None, **task):
         """A large `high_bias` makes a bad model."""
         job = small_job(task={"lags": [1]} | task, personalisation={"steps": steps})
+        job = job.model_copy(update={"study": study})
         network, draft = first_model(job.task.build().model, 0), self.folder / "draft.safetensors"
         with torch.no_grad():
             network[-1].bias[3] += high_bias
@@ -55,6 +56,5 @@ class TaxiSite:
         Ledger(self.folder / "state").record_model(model_id, "", "kept", "the site agreed to the job")
         draft.replace(self.folder / "state/models" / f"{model_id}.safetensors")
 
-    def desk(self):
-        settings, source = taxi_site(self.config)
-        return ForecastService(source, ModelRegistry(settings.state))
+    def service(self, study=None):
+        return ForecastService(open_study(SiteStudy(self.config, study), "taxi"))

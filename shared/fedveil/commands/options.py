@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import is_dataclass
+from dataclasses import dataclass, is_dataclass
 from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any, get_type_hints
@@ -20,6 +20,19 @@ TokenFile = Annotated[
 Dataset = Annotated[str | None, Option(help="One of the site's data sets, if it has several.", metavar="NAME")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 StopWithParent = Annotated[bool, Option("--stop-with-parent", hidden=True)]
+
+
+@dataclass(frozen=True)
+class SiteStudy:
+    """The options that name a site and one of its studies, for a command with `with_option_groups`."""
+
+    config: SiteConfig = DEFAULT_SITE_CONFIG
+    study: Annotated[str | None, Option(help="One of the site's studies, if it has several.", metavar="NAME")] = None
+    dataset: Dataset = None
+
+    @property
+    def is_named(self) -> bool:
+        return (self.study, self.dataset) != (None, None)
 
 
 def command_group(description: str) -> typer.Typer:

@@ -135,6 +135,8 @@ class Job(Section):
     name: Label
     dataset: Label | None = Field(default=None, exclude_if=_is_unset)
     """The name of the data set at each site. Without it, a site takes its only data set of the task."""
+    study: Label | None = Field(default=None, exclude_if=_is_unset)
+    """Keeps apart the models of several questions about one data set. Without it, the study is the data set."""
     purpose: _Sentences | None = Field(default=None, exclude_if=_is_unset)
     investigator: _Words | None = Field(default=None, exclude_if=_is_unset)
     ethics: _Words | None = Field(default=None, exclude_if=_is_unset)

@@ -7,10 +7,9 @@ from typer import Argument, Option
 
 from fedveil.commands import service
 from fedveil.commands.options import (
-    DEFAULT_SITE_CONFIG,
     AsJson,
     Listen,
-    SiteConfig,
+    SiteStudy,
     StopWithParent,
     TokenFile,
     command_group,
@@ -36,14 +35,14 @@ def predict(
     out: Annotated[Path | None, Option(help="Write a .csv, .json or .html file.", metavar="FILE")] = None,
     patient: Annotated[str | None, Option(help="Only this patient's rows.", metavar="ID")] = None,
     as_json: AsJson = False,
-    config: SiteConfig = DEFAULT_SITE_CONFIG,
     *,
+    site: SiteStudy,
     reading: ChartReading,
 ) -> None:
     """Give each row's risk and progression, the inputs that drove it, and what was missing."""
     from fedveil_tasks.nephropathy.commands.predict import Answer, run_predict
 
-    run_predict(model, data, config, reading.keys(), Answer(out, patient, as_json))
+    run_predict(model, data, site, reading.keys(), Answer(out, patient, as_json))
 
 
 @app.command()
@@ -58,11 +57,13 @@ def report(
 
 
 @app.command()
+@with_option_groups
 def serve(
     listen: Listen = "127.0.0.1:8701",
     token_file: TokenFile = None,
-    config: SiteConfig = DEFAULT_SITE_CONFIG,
     stop_with_parent: StopWithParent = False,
+    *,
+    site: SiteStudy,
 ) -> None:
     """Serve predictions and one-page summaries over HTTP, until stopped."""
     from fedveil.config import check_address
@@ -70,10 +71,10 @@ def serve(
 
     token = token_for(check_address(listen, "--listen"), token_file)
     with service.running(stop_with_parent):
-        from fedveil_tasks.nephropathy.commands.predict import clinic_of
+        from fedveil_tasks.nephropathy.commands.predict import site_predictions
         from fedveil_tasks.nephropathy.serving.service import serve_predictions
 
-        serve_predictions(clinic_of(config), listen, token)
+        serve_predictions(site_predictions(site), listen, token)
 
 
 @app.command()

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+from fedveil.commands.options import SiteStudy
 from fedveil.commands.output import say
 from fedveil.commands.task import Demo
 from fedveil.errors import FedveilError
@@ -35,7 +36,7 @@ class SimulatedHospitals(Demo):
     def show_model(self, out: Path, folder: Path) -> None:
         new = folder / "new"
         keys = _attachments(new, write_cohort(new, 1, _SEED + 1))
-        run_predict(out, new / PATIENT_TABLE, Path(), keys, Answer(out / "patients.html", None, as_json=False))
+        run_predict(out, new / PATIENT_TABLE, SiteStudy(), keys, Answer(out / "patients.html", None, as_json=False))
 
 
 def write_simulation(folder: Path, patients_each: int, seed: int) -> None:

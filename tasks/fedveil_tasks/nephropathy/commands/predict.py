@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +9,13 @@ import torch
 
 from fedveil import config
 from fedveil.commands import service
+from fedveil.commands.options import SiteStudy
 from fedveil.commands.output import print_table, printable, say, tell, write_output
 from fedveil.errors import FedveilError
 from fedveil.learning.device import choose_device
 from fedveil.models.file import ModelFile
 from fedveil.models.folder import open_model
-from fedveil.plugin.task import Workspace
-from fedveil_client.serving.registry import ModelRegistry
-from fedveil_client.serving.site import site_source
+from fedveil_client.serving.studies import open_study
 from fedveil_tasks.nephropathy.images.store import ImageStore
 from fedveil_tasks.nephropathy.pages.report import render_report
 from fedveil_tasks.nephropathy.predicting import formats
@@ -26,7 +24,7 @@ from fedveil_tasks.nephropathy.predicting.calibration import calibrated
 from fedveil_tasks.nephropathy.predicting.table import assess_table
 from fedveil_tasks.nephropathy.reading.hospital import read_charts
 from fedveil_tasks.nephropathy.serving.predictions import PredictionService
-from fedveil_tasks.nephropathy.source import ClinicalFormat, NephropathySource
+from fedveil_tasks.nephropathy.source import ClinicalFormat
 from fedveil_tasks.nephropathy.spec import NOTICE
 
 _ROWS_SHOWN = 20
@@ -48,18 +46,20 @@ class Answer:
         return form
 
 
-def clinic_of(settings: Path) -> PredictionService:
-    site, source = site_source(settings, "nephropathy", NephropathySource, "give a MODEL_DIR and --data")
-    torch.set_num_threads(site.threads)
-    dataset = site.name_of(source)
-    workspace = Workspace(site.folder_of(dataset), choose_device(site.device))
-    return PredictionService(partial(site.source_now, dataset), ModelRegistry(site.state), workspace)
+def site_predictions(site: SiteStudy) -> PredictionService:
+    served = open_study(site, "nephropathy", otherwise="give a MODEL_DIR and --data")
+    torch.set_num_threads(served.settings.threads)
+    return PredictionService(served)
 
 
-def run_predict(model: Path | None, data: Path | None, settings: Path, keys: Mapping[str, Any], answer: Answer) -> None:
+def run_predict(
+    model: Path | None, data: Path | None, site: SiteStudy, keys: Mapping[str, Any], answer: Answer
+) -> None:
     form, layout = answer.form, config.check(ClinicalFormat, keys, "An option")
     if data is None and (model or keys):
         raise FedveilError("Name the patients with --data FILE.")
+    if model and site.is_named:
+        raise FedveilError("--study and --dataset choose among the site's own models. Leave them or MODEL_DIR out.")
     service.log_progress("%(message)s")
     device, read = choose_device("auto"), [data, *layout.files]
     if model:
@@ -67,7 +67,7 @@ def run_predict(model: Path | None, data: Path | None, settings: Path, keys: Map
         network, how = calibrated(file)
         assessor = Assessor(file.job, network.to(device), how)
     else:
-        own = clinic_of(settings).refresh()
+        own = site_predictions(site).refresh()
         assessor, charts, store = own.assessor, own.charts, own.store
         read += [own.source.path, *own.source.files]
         layout = layout.model_copy(update={"encoders": layout.encoders or own.source.encoders})

@@ -2,17 +2,16 @@
 
 import logging
 import threading
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from fedveil.errors import FedveilError
+from fedveil.learning.device import choose_device
 from fedveil.models.file import read_shared_model
-from fedveil.plugin.source import Source
-from fedveil.plugin.task import Workspace
 from fedveil.storage import state_of
-from fedveil_client.serving.registry import ModelRegistry, NoModel, Verdict
+from fedveil_client.serving.registry import NoModel
+from fedveil_client.serving.studies import ServedStudy
 from fedveil_tasks.nephropathy.examples import examples_of, with_outcome
 from fedveil_tasks.nephropathy.images.store import ImageStore
 from fedveil_tasks.nephropathy.personal import personalise
@@ -31,6 +30,7 @@ LEAST_TO_PERSONALISE = 100
 
 @dataclass(frozen=True)
 class Consultation:
+    study: str
     model: str
     assessor: Assessor
     charts: Charts
@@ -51,12 +51,14 @@ class Consultation:
 
 
 class PredictionService:
-    def __init__(self, source_now: Callable[[], Source], registry: ModelRegistry, workspace: Workspace) -> None:
-        """`source_now` gives the data set with the opt-out list that the settings name at that moment."""
+    """Only a study's first model serves by itself. A clinician's model should not change unless someone decides so."""
+
+    def __init__(self, served: ServedStudy) -> None:
         self._consultation: Consultation | None = None
         self._opt_outs_read: object = None
-        self._source_now, self._registry, self._workspace = source_now, registry, workspace
-        self._store = ImageStore(workspace.folder, self._source.encoders, workspace.device)
+        self._served, self._folder = served, served.settings.folder_of(served.study.dataset)
+        self._device = choose_device(served.settings.device)
+        self._store = ImageStore(self._folder, self._source.encoders, self._device)
         self._seen: object = None
         self._error: Exception = NoModel()
 
@@ -87,7 +89,8 @@ class PredictionService:
 
     @property
     def _source(self) -> NephropathySource:
-        source = self._source_now()
+        """The data set, with the opt-out list that the settings name at this moment."""
+        source = self._served.settings.source_now(self._served.study.dataset)
         assert isinstance(source, NephropathySource)
         return source
 
@@ -96,40 +99,23 @@ class PredictionService:
         tables = [source.path, source.records, *(each.path for each in (source.labs, source.notes) if each)]
         # Not the files in a folder of images, which may be very many.
         paths = [source.path, *source.files, *(file for path in tables if path for file in sorted(path.glob("*")))]
-        return [state_of(path) for path in paths], self._registry.received(), self._registry.serving(source.task)
+        return [state_of(path) for path in paths], self._served.registry.received(), self._served.choice()
 
     def _rebuild(self) -> Consultation:
         source = self._source
-        source.clean_up(self._workspace.folder)
-        model = self._choose()
-        file = read_shared_model(self._registry.shared_path(model))
+        source.clean_up(self._folder)
+        model = self._served.first_or_chosen()
+        file = read_shared_model(self._served.path_of(model))
         spec = file.job.task
         assert isinstance(spec, NephropathySpec)
         charts = read_charts(source.path, source, spec.definitions)
         examples = examples_of(charts.select(with_outcome(charts, spec)), spec, self._store)
         network, how = calibrated(file)
         if len(examples.ids) >= LEAST_TO_PERSONALISE and file.job.personalisation.steps:
-            network = personalise(file.network().to(self._workspace.device), examples, file.job.personalisation)
+            network = personalise(file.network().to(self._device), examples, file.job.personalisation)
             how = f"Fitted to this hospital's own {len(examples.ids):,} patients, without noise and outside epsilon."
         for warning in charts.findings.warnings():
             log.warning("%s", warning)
-        log.info("Model %s serves. %s", model, how)
-        return Consultation(model, Assessor(file.job, network, how), charts, source, self._store)
-
-    def _choose(self) -> str:
-        """Only the first serves by itself. A clinician's model should not change unless someone decides so."""
-        registry, task = self._registry, self._source.task
-        with registry.one_at_a_time():
-            for model in registry.candidates():
-                try:
-                    kind = read_shared_model(registry.shared_path(model)).job.task.kind
-                except FedveilError as error:
-                    log.warning("%s", error)
-                    continue
-                if kind == task:
-                    is_first = registry.serving(task) is None
-                    verdict = Verdict("the first model" if is_first else "waits for `fedveil site model use`")
-                    registry.judge(task, model, verdict, serves=is_first)
-            if (serving := registry.serving(task)) is None:
-                raise NoModel("The site has no nephropathy model yet. It gets one when a job that it joins ends.")
-            return serving
+        log.info("Model %s serves the study %s. %s", model, self._served.study, how)
+        assessor = Assessor(file.job, network, how)
+        return Consultation(self._served.study.name, model, assessor, charts, source, self._store)

@@ -28,6 +28,7 @@ class About(BaseModel):
 
 
 class Status(About):
+    study: str
     model_id: str
     inputs: dict[str, str] = Field(description="Each with its title.")
 
@@ -90,7 +91,7 @@ def create_app(current: Callable[[], Consultation | str], token: str | None) -> 
     def status() -> Status:
         """Which model serves, and what it takes."""
         own = consultation()
-        return Status(**formats.about(own.assessor), model_id=own.model, inputs=own.assessor.titles)
+        return Status(**formats.about(own.assessor), study=own.study, model_id=own.model, inputs=own.assessor.titles)
 
     app = guarded_app("Fedveil nephropathy predictions", routes, token)
 

@@ -12,6 +12,7 @@ from fedveil.commands.options import (
     Dataset,
     Listen,
     SiteConfig,
+    SiteStudy,
     StopWithParent,
     TokenFile,
     command_group,
@@ -50,38 +51,37 @@ def grid(
 
 @app.command()
 @with_option_groups
-def forecast(
-    config: SiteConfig = DEFAULT_SITE_CONFIG, *, question: Question, trial: Trial, reading: TripReading
-) -> None:
+def forecast(question: Question, site: SiteStudy, trial: Trial, reading: TripReading) -> None:
     """Forecast demand at a coordinate, or over the whole area."""
     from fedveil_tasks.taxi.commands.forecast import show_forecast
 
-    show_forecast(config, question, trial, reading.keys())
+    show_forecast(site, question, trial, reading.keys())
 
 
 @app.command()
+@with_option_groups
 def serve(
     listen: Listen = "127.0.0.1:8700",
     token_file: TokenFile = None,
-    config: SiteConfig = DEFAULT_SITE_CONFIG,
     stop_with_parent: StopWithParent = False,
+    *,
+    site: SiteStudy,
 ) -> None:
     """Serve forecasts and the dispatcher's map over HTTP, until stopped."""
     from fedveil.config import check_address
     from fedveil_client.serving.access import token_for
-    from fedveil_tasks.taxi.commands.site import taxi_site
 
     token = token_for(check_address(listen, "--listen"), token_file)
-    settings, source = taxi_site(config)
     with service.running(stop_with_parent):
         import torch
 
-        from fedveil_client.serving.registry import ModelRegistry
+        from fedveil_client.serving.studies import open_study
         from fedveil_tasks.taxi.serving.forecasts import ForecastService
         from fedveil_tasks.taxi.serving.service import serve_forecasts
 
-        torch.set_num_threads(settings.threads)
-        serve_forecasts(ForecastService(source, ModelRegistry(settings.state)), listen, token)
+        served = open_study(site, "taxi")
+        torch.set_num_threads(served.settings.threads)
+        serve_forecasts(ForecastService(served), listen, token)
 
 
 def check(target: CheckOptions, reading: TripReading, timezone: Zone = None) -> None:

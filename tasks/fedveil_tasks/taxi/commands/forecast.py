@@ -2,20 +2,19 @@
 
 import sys
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from fedveil import config
 from fedveil.commands import service
+from fedveil.commands.options import SiteStudy
 from fedveil.commands.output import format_table, tell, write_output
 from fedveil.errors import FedveilError
 from fedveil.models.folder import open_model
-from fedveil_client.serving.registry import ModelRegistry
+from fedveil_client.serving.studies import open_study
 from fedveil_tasks.taxi.commands.forecast_options import Form, Question, Trial
 from fedveil_tasks.taxi.commands.options import parse_area
-from fedveil_tasks.taxi.commands.site import taxi_site
 from fedveil_tasks.taxi.forecasting import formats, from_export
 from fedveil_tasks.taxi.forecasting.forecaster import Forecaster, Outlook
 from fedveil_tasks.taxi.maps.page import render_map
@@ -27,16 +26,17 @@ from fedveil_tasks.taxi.source import TripFormat
 _BUSIEST = 10
 
 
-def show_forecast(site_config: Path, question: Question, trial: Trial, reading: dict[str, Any]) -> None:
+def show_forecast(site: SiteStudy, question: Question, trial: Trial, reading: dict[str, Any]) -> None:
     form, start, position, now = question.chosen_form(), question.start(), question.position(), datetime.now(UTC)
     if trial == Trial() and not reading:
-        settings, source = taxi_site(site_config, otherwise="give --model and --data")
         service.log_progress("%(message)s")
-        desk = ForecastService(source, ModelRegistry(settings.state))
-        forecaster = desk.refresh(now)
+        served = open_study(site, "taxi", otherwise="give --model and --data")
+        forecaster = ForecastService(served).refresh(now)
         outlook = forecaster.outlook(now, start, question.hours, position)
         if position is None:
-            keep_forecasts(desk.registry, outlook, forecaster.recent)
+            keep_forecasts(served.registry, outlook, forecaster.recent)
+    elif site.is_named:
+        raise FedveilError("--study and --dataset choose among a site's own models, and do not go with --model.")
     else:
         outlook = _by_hand(trial, reading, now).outlook(now, start, question.hours, position)
 

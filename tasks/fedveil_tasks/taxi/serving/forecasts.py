@@ -10,7 +10,8 @@ from torch import nn
 from fedveil.errors import FedveilError
 from fedveil.models.file import read_model, read_shared_model, save_personalised
 from fedveil.tables.files import last_changed, signature
-from fedveil_client.serving.registry import ModelRegistry, NoModel, Verdict
+from fedveil_client.serving.registry import NoModel, Verdict
+from fedveil_client.serving.studies import ServedStudy
 from fedveil_tasks.taxi.forecasting.forecaster import Forecaster
 from fedveil_tasks.taxi.forecasting.recent import Recent, TooFewTrips
 from fedveil_tasks.taxi.reading.export import inspect_trips
@@ -32,11 +33,14 @@ class _Reading:
 
 
 class ForecastService:
-    def __init__(self, source: TaxiSource, registry: ModelRegistry) -> None:
-        self.registry = registry
+    """A study's new model serves by itself if it is no worse on the site's latest trips than the one that serves."""
+
+    def __init__(self, served: ServedStudy) -> None:
+        assert isinstance(served.source, TaxiSource)
+        self.registry = served.registry
         self.forecaster: Forecaster | None = None
-        self._source = source
-        self._stale_after = timedelta(hours=source.stale_after_hours)
+        self._served, self._source = served, served.source
+        self._stale_after = timedelta(hours=self._source.stale_after_hours)
         self._seen: object = None
         self._error: Exception = NoModel()
 
@@ -53,7 +57,7 @@ class ForecastService:
                         log.warning("Still using the earlier trips and model: %s", error)
                         self.forecaster = replace(self.forecaster, problem=_PROBLEM)
                 # A model that has just come to serve is no change to act on.
-                self._seen = *seen[:-1], self.registry.serving(self._source.task)
+                self._seen = *seen[:-1], self._served.choice()
         if self.forecaster is None:
             raise self._error.with_traceback(None)
         return self.forecaster
@@ -64,7 +68,7 @@ class ForecastService:
             files: object = [signature(path) for path in (source.path, source.traces, source.zones) if path]
         except (FedveilError, OSError) as error:
             files = str(error)
-        return files, self.registry.received(), self.registry.serving(source.task)
+        return files, self.registry.received(), self._served.choice()
 
     def _rebuild(self, now: datetime) -> Forecaster:
         readings: dict[tuple[object, ...], _Reading] = {}
@@ -77,15 +81,15 @@ class ForecastService:
                 del readings[old]
             return readings[key]
 
-        why_none: FedveilError = NoModel("The site has no taxi model yet. It gets one when a job that it joins ends.")
-        for model in self.registry.candidates():
+        why_none: FedveilError | None = None
+        for model in self._served.candidates():
             try:
                 self._judge(model, reading)
             except TooFewTrips as error:
                 why_none = error
-        serving = self.registry.serving(self._source.task)
+        serving = self._served.serving()
         if serving is None:
-            raise why_none
+            raise why_none or self._served.no_model()
         current = reading(self._spec_of(serving))
         score_forecasts(self.registry, current.recent)
         log.info("Model %s forecasts from trips up to %s", serving, current.recent.known_until)
@@ -93,22 +97,20 @@ class ForecastService:
         return Forecaster(serving, network, current.recent, current.zones, self._stale_after)
 
     def _judge(self, model: str, reading: Callable[[TaxiSpec], _Reading]) -> None:
-        task, registry = self._source.task, self.registry
+        served = self._served
         try:
-            spec = read_shared_model(registry.shared_path(model)).job.task
+            spec = self._spec_of(model)
         except FedveilError as error:
             log.warning("%s", error)
             return
-        if not isinstance(spec, TaxiSpec):
-            return
-        rival = registry.serving(task)
+        rival = served.serving()
         if rival and (rival_spec := self._spec_of(rival)).question != spec.question:
-            registry.judge(task, model, Verdict(f"its grid or levels differ from {rival}'s"), serves=False)
+            served.judge(model, Verdict(f"its grid or levels differ from {rival}'s"), serves=False)
             return
         recent = reading(spec).recent
         loss = recent.trial_loss(self._personalised(model, recent))
         if rival is None:
-            registry.judge(task, model, Verdict("the first model", loss), serves=True)
+            served.judge(model, Verdict("the first model", loss), serves=True)
             return
         rival_recent = reading(rival_spec).recent
         rival_loss = rival_recent.trial_loss(self._personalised(rival, rival_recent))
@@ -116,7 +118,7 @@ class ForecastService:
         if loss is not None and rival_loss is not None:
             serves = loss <= rival_loss
             verdict = Verdict(f"{'no worse' if serves else 'worse'} than {rival}", loss, rival_loss)
-            registry.judge(task, model, verdict, serves=serves)
+            served.judge(model, verdict, serves=serves)
             log.info("Model %s is %s: log loss %.4f against %.4f", model, verdict.text, loss, rival_loss)
 
     def _read(self, spec: TaxiSpec, now: datetime) -> _Reading:

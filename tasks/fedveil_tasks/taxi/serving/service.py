@@ -11,7 +11,7 @@ from fedveil_tasks.taxi.serving.routes import create_app
 from fedveil_tasks.taxi.serving.scorecard import keep_forecasts
 
 
-def serve_forecasts(desk: ForecastService, listen: str, token: str | None) -> NoReturn:
+def serve_forecasts(forecasts: ForecastService, listen: str, token: str | None) -> NoReturn:
     trouble = "The service is starting."
     last_kept: object = None
 
@@ -19,13 +19,13 @@ def serve_forecasts(desk: ForecastService, listen: str, token: str | None) -> No
         nonlocal trouble, last_kept
         now = datetime.now(UTC)
         try:
-            forecaster = desk.refresh(now)
+            forecaster = forecasts.refresh(now)
         except (FedveilError, OSError) as error:
             trouble = str(error) if isinstance(error, NoModel) else "The site cannot forecast. Its log says why."
             raise
         # Each slot's forecast is kept as the slot begins, and again if newer trips come in during it.
         if (state := (forecaster.model, forecaster.recent, forecaster.slot_at(now))) != last_kept:
             last_kept = state
-            keep_forecasts(desk.registry, forecaster.outlook(now, None, 1, None), forecaster.recent)
+            keep_forecasts(forecasts.registry, forecaster.outlook(now, None, 1, None), forecaster.recent)
 
-    serve(create_app(lambda: desk.forecaster or trouble, token), listen, "map", look)
+    serve(create_app(lambda: forecasts.forecaster or trouble, token), listen, "map", look)

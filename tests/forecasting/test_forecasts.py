@@ -14,6 +14,7 @@ from fedveil_tasks.taxi.grid import Grid
 from fedveil_tasks.taxi.serving.scorecard import keep_forecasts
 from fedveil_tasks.taxi.trips import Trips, join_trips, write_trips
 from support.jobs import small_city, small_job
+from support.models import command
 from support.taxi_site import OFFICES, TaxiSite, moment
 
 NOW = moment("2024-01-12T00:10")
@@ -25,15 +26,15 @@ def site(tmp_path):
 
 
 def test_a_new_model_serves_only_if_it_is_no_worse(site):
-    desk = site.desk()
+    service = site.service()
     with pytest.raises(NoModel):
-        desk.refresh(NOW)
+        service.refresh(NOW)
     serving = []
     for model, bias in (("a", 3), ("b", 6), ("c", 3), ("d", 0)):
         site.receive(model, bias)
-        serving.append(desk.refresh(NOW).model)
+        serving.append(service.refresh(NOW).model)
     assert serving == ["a", "a", "c", "d"]
-    verdicts = desk.registry.verdicts()
+    verdicts = service.registry.verdicts()
     assert [verdicts[model].text for model in "abcd"] == [
         "the first model",
         "worse than a",
@@ -44,16 +45,16 @@ def test_a_new_model_serves_only_if_it_is_no_worse(site):
 
 
 def test_a_roll_back_stands_until_a_later_model_is_no_worse(site):
-    desk = site.desk()
+    service = site.service()
     site.receive("old", 3)
     site.receive("new", 0)
-    assert desk.refresh(NOW).model == "new"
+    assert service.refresh(NOW).model == "new"
     site.receive("waiting", 0)
-    site.desk().registry.use("taxi", "old", site.desk().registry.received())
+    command("site", "model", "use", "old", "--config", site.config)
     site.export("2024-01-12T00:05")
-    assert desk.refresh(NOW).model == site.desk().refresh(NOW).model == "old"
+    assert service.refresh(NOW).model == site.service().refresh(NOW).model == "old"
     site.receive("later", 1)
-    assert desk.refresh(NOW).model == "later"
+    assert service.refresh(NOW).model == "later"
 
 
 def test_a_model_that_cannot_be_compared_or_read_displaces_none(site):
@@ -62,28 +63,28 @@ def test_a_model_that_cannot_be_compared_or_read_displaces_none(site):
     site.receive("elsewhere", area={"south": 1, "west": 1, "north": 1.1, "east": 1.1})
     site.receive("wild", 3e38)
     (site.folder / "state/models/broken.safetensors").write_text("x")
-    desk = site.desk()
-    assert desk.refresh(NOW).model == "a"
-    assert desk.registry.verdicts()["coarser"].text == "its grid or levels differ from a's"
-    desk.registry.use("taxi", "coarser", desk.registry.received())
-    assert desk.refresh(NOW).outlook(NOW, None, 1, None).grid.metres == 2000
+    service = site.service()
+    assert service.refresh(NOW).model == "a"
+    assert service.registry.verdicts()["coarser"].text == "its grid or levels differ from a's"
+    command("site", "model", "use", "coarser", "--config", site.config)
+    assert service.refresh(NOW).outlook(NOW, None, 1, None).grid.metres == 2000
 
 
 def test_a_first_model_for_another_city_does_not_block_the_next(site):
     site.receive("elsewhere", area={"south": 1, "west": 1, "north": 1.1, "east": 1.1})
     site.receive("here")
-    assert site.desk().refresh(NOW).model == "here"
+    assert site.service().refresh(NOW).model == "here"
 
 
 def test_a_short_history_is_refused_or_warned_of_and_its_fit_is_not_kept(site):
     site.receive("a")
     site.export("2024-01-01T13:00")
-    desk = site.desk()
+    service = site.service()
     with pytest.raises(FedveilError, match="at least the last week"):
-        desk.refresh(NOW)
+        service.refresh(NOW)
     site.export("2024-01-03")
-    assert "less than 7 days" in desk.refresh(NOW).outlook(NOW, moment("2024-01-03"), 2, None).warnings[0]
-    assert not desk.registry.personalised_path("a").exists()
+    assert "less than 7 days" in service.refresh(NOW).outlook(NOW, moment("2024-01-03"), 2, None).warnings[0]
+    assert not service.registry.personalised_path("a").exists()
 
 
 @pytest.mark.parametrize("share", [0.1, 2.5])
@@ -93,12 +94,12 @@ def test_trips_that_go_missing_or_come_twice_are_warned_of(site, share):
     is_late = trips.times >= np.datetime64("2024-01-11")
     late = np.random.default_rng(0).choice(np.flatnonzero(is_late), int(share * is_late.sum()))
     write_trips(site.folder / "trips.parquet", trips.select(np.append(np.flatnonzero(~is_late), late)))
-    assert "of the usual trips" in site.desk().refresh(NOW).outlook(NOW, None, 1, None).warnings[0]
+    assert "of the usual trips" in site.service().refresh(NOW).outlook(NOW, None, 1, None).warnings[0]
 
 
 def test_the_personalised_model_is_private_and_says_so(site):
     site.receive("a")
-    site.desk().refresh(NOW)
+    site.service().refresh(NOW)
     path = site.folder / "state/models/personalised/a.safetensors"
     assert path.stat().st_mode & 0o077 == 0
     with safe_open(path, "pt") as file:
@@ -109,13 +110,13 @@ def test_the_personalised_model_is_private_and_says_so(site):
 
 def test_data_goes_stale_as_time_passes_and_new_trips_end_that(site):
     site.receive("a")
-    desk, later = site.desk(), NOW + timedelta(hours=30)
-    assert not desk.refresh(NOW).outlook(NOW, later, 1, None).is_stale
-    stale = desk.refresh(later).outlook(later, None, 1, None)
+    service, later = site.service(), NOW + timedelta(hours=30)
+    assert not service.refresh(NOW).outlook(NOW, later, 1, None).is_stale
+    stale = service.refresh(later).outlook(later, None, 1, None)
     assert stale.is_stale
     assert "2024-01-12 at 00:00, 30.2 hours earlier" in stale.warnings[0]
     site.export("2024-01-13T06:00")
-    fresh = desk.refresh(later).outlook(later, None, 1, None)
+    fresh = service.refresh(later).outlook(later, None, 1, None)
     assert (fresh.is_stale, fresh.warnings, fresh.data_until) == (False, [], moment("2024-01-13T06:00"))
 
 
@@ -125,7 +126,7 @@ def test_a_copy_of_old_trips_or_a_mistyped_year_is_not_fresh_data(site):
     strays = Trips(np.array(["2008-01-01", "2024-06-01", "2088-01-01"], "datetime64[s]"), trips.lat[:3], trips.lon[:3])
     write_trips(site.folder / "trips.parquet", join_trips([trips, strays]))
     now = moment("2024-06-01T01:00")
-    outlook = site.desk().refresh(now).outlook(now, None, 1, None)
+    outlook = site.service().refresh(now).outlook(now, None, 1, None)
     assert (outlook.is_stale, str(outlook.data_until.date()), str(outlook.grid.spec.start)) == (
         True,
         "2024-01-14",
@@ -135,20 +136,20 @@ def test_a_copy_of_old_trips_or_a_mistyped_year_is_not_fresh_data(site):
 
 def test_a_broken_export_leaves_the_last_trips_in_use_with_a_warning(site):
     site.receive("a")
-    desk = site.desk()
-    before = desk.refresh(NOW).outlook(NOW, None, 2, None)
+    service = site.service()
+    before = service.refresh(NOW).outlook(NOW, None, 2, None)
     for damage in (lambda path: path.write_text("half a file"), lambda path: path.unlink()):
         damage(site.folder / "trips.parquet")
-        after = desk.refresh(NOW).outlook(NOW, None, 2, None)
+        after = service.refresh(NOW).outlook(NOW, None, 2, None)
         np.testing.assert_array_equal(after.probabilities, before.probabilities)
         assert "could not be used" in after.warnings[0]
     site.export("2024-01-12")
-    assert not desk.refresh(NOW).outlook(NOW, None, 1, None).warnings
+    assert not service.refresh(NOW).outlook(NOW, None, 1, None).warnings
 
 
 def test_a_coordinate_gets_its_cells_part_of_the_whole_forecast(site):
     site.receive("a")
-    forecaster, rush_hour = site.desk().refresh(NOW), moment("2024-01-12T08:20")
+    forecaster, rush_hour = site.service().refresh(NOW), moment("2024-01-12T08:20")
     whole, one = (forecaster.outlook(NOW, rush_hour, 3, at) for at in (None, tuple(OFFICES.values())))
     assert [time.hour for time in one.times] == [8, 9, 10]
     assert 6 < one.expected[0, 0] < 26
@@ -168,7 +169,7 @@ def test_a_coordinate_gets_its_cells_part_of_the_whole_forecast(site):
 )
 def test_other_kinds_of_job_forecast_too(site, task, slots):
     site.receive("a", steps=100, **task)
-    outlook = site.desk().refresh(NOW).outlook(NOW, datetime(2024, 1, 12, 8), 2, None)
+    outlook = site.service().refresh(NOW).outlook(NOW, datetime(2024, 1, 12, 8), 2, None)
     busiest = outlook.cells[outlook.expected[:, 0].argmax()]
     trips = outlook.grid.locate(small_city()["generated-1"])
     assert len(outlook.times) == slots
@@ -177,17 +178,17 @@ def test_other_kinds_of_job_forecast_too(site, task, slots):
 
 def test_forecasts_are_scored_once_against_the_trips_that_followed(site):
     site.receive("a")
-    desk = site.desk()
-    forecaster = desk.refresh(NOW)
+    service = site.service()
+    forecaster = service.refresh(NOW)
     outlook = forecaster.outlook(NOW, moment("2024-01-11T22:00"), 14, None)
-    keep_forecasts(desk.registry, outlook, forecaster.recent)
-    assert not desk.registry.scores()
+    keep_forecasts(service.registry, outlook, forecaster.recent)
+    assert not service.registry.scores()
     for until, scored in (("2024-01-12T05:00", 4), ("2024-01-13", 12), ("2024-01-14", 12)):
         site.export(until)
-        desk.refresh(moment(until))
-        assert desk.registry.scores()["a"].forecasts == scored
+        service.refresh(moment(until))
+        assert service.registry.scores()["a"].forecasts == scored
 
     grid = Grid(small_job().task)
     levels = grid.levels(grid.locate(small_city()["generated-1"]).counts(outlook.cells, outlook.slots[2:]))
     expected = log_loss(levels.ravel(), outlook.probabilities[:, 2:].reshape(-1, 4))
-    assert desk.registry.scores()["a"].metrics["log_loss"] == pytest.approx(expected, rel=1e-5)
+    assert service.registry.scores()["a"].metrics["log_loss"] == pytest.approx(expected, rel=1e-5)
