@@ -22,6 +22,7 @@ from fedveil_tasks.taxi.levels import stray_chances
 from fedveil_tasks.taxi.profile import Profile
 from support.commands import COMMAND, ROOT, fedveil, real_data, refusal, wait_until
 from support.jobs import small_city, small_job, write_job
+from support.models import model_folder
 
 
 @pytest.fixture(scope="module")
@@ -133,6 +134,20 @@ def test_without_a_column_the_sites_are_artificial_and_options_override_the_job(
     assert result["epsilon"] == pytest.approx({f"artificial-{n}": 3 for n in (1, 2, 3)}, abs=0.001)
     assert (result["rounds"], result["job"]["task"]["timezone"]) == (5, "Asia/Tokyo")
     assert result["noise_multiplier"] > plan_for(small_job()).round.noise_multiplier
+
+
+def test_a_job_without_rounds_evaluates_a_given_model_and_leaves_only_figures(arguments, tmp_path):
+    write_job(tmp_path / "job.toml", training={"rounds": 0})
+    given = model_folder(tmp_path / "given", small_job(name="given"))
+    assert "holds a model" in refusal(*arguments[:-1], given, "--from-model", given)
+    done = fedveil(*arguments, "--sites", 3, "--from-model", given)
+    assert done.returncode == 0, done.stderr
+    assert 'It evaluated "given"' in done.stdout and "Round" not in done.stdout
+    assert {path.name for path in (tmp_path / "out").glob("*.*")} == {
+        "figures.csv", "figures.json", "result.json", "server.log",
+    }  # fmt: skip
+    result = json.loads((tmp_path / "out/result.json").read_text())
+    assert result["released_metrics"].keys() == result["metrics"].keys() != set()
 
 
 @pytest.mark.parametrize(

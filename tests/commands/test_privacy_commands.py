@@ -10,6 +10,7 @@ from fedveil.job.planning import plan_for
 from fedveil.privacy.display import show_left, show_spent
 from support.commands import ROOT, fedveil, refusal
 from support.jobs import small_job, write_job
+from support.models import command
 
 
 def calculate(noise, rate, steps, delta, *more):
@@ -90,3 +91,9 @@ def test_the_plan_waits_for_no_heavy_import():
 def test_rounding_never_flatters():
     assert [show_spent(value) for value in (0, 0.07, 2.001, 3)] == ["0.00", "0.07", "2.01", "3.00"]
     assert [show_left(value) for value in (0, 0.29, 2.009)] == ["0.00", "0.29", "2.00"]
+
+
+def test_the_plan_of_a_job_without_rounds_speaks_of_no_training(tmp_path):
+    shown = command("privacy", "plan", write_job(tmp_path / "job.toml", training={"rounds": 0}))
+    assert "counts  100.0%" in shown
+    assert not [word for word in ("training", "step", "retry") if word in shown.lower()]

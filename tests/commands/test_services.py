@@ -17,6 +17,7 @@ from fedveil_cli.simulation.local_federation import free_address
 from support.commands import fedveil, refusal, wait_until
 from support.federation import SITES, provision_four
 from support.jobs import job_table, small_job, write_job
+from support.models import model_folder
 from support.processes import Processes
 
 
@@ -133,6 +134,23 @@ def test_python_submits_watches_and_fetches_as_the_commands_do(running, tmp_path
     ):
         with pytest.raises(FedveilError, match=message):
             call()
+
+
+def test_a_job_without_rounds_leaves_figures_and_no_model(running, tmp_path):
+    server, table = connect(running.config), job_table(privacy={"epsilon": 0.5}, training={"rounds": 0})
+    counted = running.job("submit", write_job(tmp_path / "job.toml", **table)).strip()
+    shown = running.job("show", counted, "--watch")
+    assert "It trains nothing" in shown and "level counts 3" in shown and "Model:" not in shown
+    running.job("export", counted, "--out", tmp_path / "figures")
+    figures = json.loads((tmp_path / "figures/figures.json").read_text())["figures"]
+    assert figures == server.show(counted).to_pandas().set_index("figure").to_dict("index")
+
+    given = model_folder(tmp_path / "given", small_job(name="given"))
+    scored = server.watch(server.submit(table, from_model=given), progress=False)
+    assert "<td>balanced_accuracy</td>" in scored._repr_html_() and 'evaluated "given"' in scored.started_from[-1]
+    with pytest.raises(FedveilError, match="trained nothing"):
+        server.model(scored)
+    assert not [job for job in (counted, scored.id) if list(running.folder.glob(f"a/state/models/{job}*"))]
 
 
 def test_a_job_with_too_few_sites_waits_and_says_for_whom(running):

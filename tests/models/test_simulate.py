@@ -77,6 +77,26 @@ def test_it_starts_from_the_model_that_is_given(table, tmp_path):
     assert simulate(table, still).exact["log_loss"] != pytest.approx(first.exact["log_loss"], abs=1e-4)
 
 
+def test_a_job_without_rounds_gives_figures_and_no_model(table, tmp_path):
+    result = simulate(table, kidney_table(task=JOB["task"], training={"rounds": 0}))
+    released = result.released["patients"]
+    assert (result.model, result.rounds) == (None, 0)
+    # Three widths are twelve standard deviations.
+    assert released.value == pytest.approx(result.exact["patients"], abs=3 * (released.high - released.low))
+    assert released.high - released.low < 20
+    assert "<td>patients</td>" in result._repr_html_() and "model" not in str(result.guarantee)
+    saved = pd.read_csv(result.save(tmp_path / "saved") / "figures.csv")
+    assert saved.values.tolist() == [["patients", released.value, *map(pytest.approx, (released.low, released.high))]]
+
+
+def test_a_job_without_rounds_evaluates_the_model_that_is_given(table, tmp_path):
+    trained = simulate(table)
+    job = kidney_table(task=JOB["task"], training={"rounds": 0})
+    result = simulate(table, job, from_model=trained.save(tmp_path / "trained"))
+    assert (result.model, dict(result.exact)) == (None, pytest.approx(dict(trained.exact)))
+    assert "auc" in result.released and 'It evaluated "kidneys"' in str(result.guarantee)
+
+
 def test_it_leaves_the_callers_process_and_disk_as_they_were(table, tmp_path, monkeypatch, capsys):
     def state():
         backends, root = torch.backends, logging.getLogger()

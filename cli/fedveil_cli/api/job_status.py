@@ -112,7 +112,7 @@ def status_of(job: control_pb2.JobStatus) -> JobStatus:
         validation_losses=dict(sorted(job.validation_losses.items())),
         declined={site: refusals.name_of(code) for site, code in sorted(job.declined.items())},
         events=tuple(job.events),
-        _facts=tuple(describe_facts(job)),
+        _facts=tuple(" ".join(fact.split()) for fact in describe_facts(job)),
     )
 
 

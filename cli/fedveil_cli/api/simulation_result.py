@@ -15,7 +15,8 @@ from fedveil.models.predictor import PathLike, as_library_call, path_of
 from fedveil.privacy.display import show_guarantee
 from fedveil.simulation.protocol import Simulation
 from fedveil_cli.exports import check_empty
-from fedveil_cli.simulation.results import RELEASED_MEANING, FinishedJob, write_results
+from fedveil_cli.simulation.finished_job import FinishedJob
+from fedveil_cli.simulation.results import RELEASED_MEANING, write_results
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -35,6 +36,8 @@ class ExactScores(Displayed, Mapping[str, float]):
         self.baseline: dict[str, float] = dict(results["baseline_metrics"])
         """The same scores for the task's simplest rival."""
         self.explanation: str = results["scored"]["explanation"]
+        if results["baseline"]:
+            self.explanation = f"The baseline is {results['baseline']}. {self.explanation}"
 
     def __getitem__(self, name: str) -> float:
         return self._scores[name]

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 
 import numpy as np
+from torch import nn
 
 from fedveil.errors import FedveilError
 from fedveil.job import Job, Privacy
@@ -14,14 +15,14 @@ from fedveil.learning.device import choose_device
 from fedveil.learning.rounds import first_model
 from fedveil.learning.stopping import best_check
 from fedveil.learning.weights import get_weights, set_weights
-from fedveil.models.file import parse_shared_model, serialise_model
+from fedveil.models.file import ModelFile, parse_shared_model, serialise_model
 from fedveil.privacy.randomness import Randomness
 from fedveil.secagg.fixed_point import OutOfRange
 from fedveil.simulation.protocol import Simulation
 from fedveil.wire.codec import GlobalModel
 from fedveil.wire.site_pb2 import TRAINING, Purpose
+from fedveil_cli.simulation.finished_job import FinishedJob
 from fedveil_cli.simulation.in_memory import InMemorySums, join
-from fedveil_cli.simulation.results import FinishedJob
 from fedveil_server.jobs.progress import Progress
 from fedveil_server.jobs.round_loop import RoundLoop
 
@@ -55,18 +56,14 @@ def run_in_memory(
     except OutOfRange as error:
         raise FedveilError(f"The job diverged: {error}. Lower training.learning_rate.") from None
 
-    set_weights(network, progress.model.weights)
-    # By way of its file, so that it is the very model that loading a saved one gives.
-    content = serialise_model(
-        network, recorded, progress.kept_round, progress.model.summary.tolist(), progress.released
-    )
-    model, best = parse_shared_model(content, "that was trained"), best_check(progress.checks)
+    model = _trained_model(network, recorded, progress) if job.trains else None
+    best = best_check(progress.checks)
     finished = FinishedJob(
         id=secrets.token_hex(4),
         job=recorded,
         plan=plan,
         model=model,
-        evaluated=model.network(),
+        evaluated=network if job.evaluates else None,
         released=progress.released,
         statistics={site: joined.statistics for site, joined in sites.items()},
         epsilon=dict.fromkeys(sites, plan.epsilon if recorded.privacy.noise else math.inf),
@@ -75,6 +72,13 @@ def run_in_memory(
         validation_losses={check.round: check.loss for check in progress.checks if check.loss is not None},
     )
     return finished, note
+
+
+def _trained_model(network: nn.Module, job: Job, progress: Progress) -> ModelFile:
+    """It goes by way of its file's bytes, so that it is the very model that loading a saved one gives."""
+    set_weights(network, progress.model.weights)
+    content = serialise_model(network, job, progress.kept_round, progress.model.summary.tolist(), progress.released)
+    return parse_shared_model(content, "that was trained")
 
 
 def _noise_for(job: Job, seed: int | None, sites: int) -> tuple[Job, list[Randomness]]:

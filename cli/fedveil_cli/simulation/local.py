@@ -17,11 +17,11 @@ from fedveil.simulation.protocol import Split
 from fedveil.wire.control_pb2 import JobStatus
 from fedveil_cli.control_client import figures_of
 from fedveil_cli.exports import FIGURES_CSV
+from fedveil_cli.simulation.finished_job import FinishedJob
 from fedveil_cli.simulation.local_federation import run_federation
 from fedveil_cli.simulation.results import (
     RELEASED_MEANING,
     RESULT_FILE,
-    FinishedJob,
     read_sites,
     results_of,
     write_results,
@@ -37,7 +37,7 @@ def run_local(job: Job, split: Split, out: Path, *, from_model: Path | None = No
         signal.signal(signal.SIGHUP, signal.default_int_handler)
     service.log_progress("%(message)s")
     job, start = start_from(job, from_model) if from_model else (job, b"")
-    plan, trains = plan_for(job), job.training.rounds > 0
+    plan, trains = plan_for(job), job.trains
     if not trains and (out / MODEL_FILE).exists():
         raise FedveilError(f"{out} holds a model, and this job makes none to replace it. Name another --out.")
     if not generated:
@@ -58,16 +58,13 @@ def run_local(job: Job, split: Split, out: Path, *, from_model: Path | None = No
         say("Scoring the saved model" if trains else "Computing the exact figures")
         accounts = {site: _account_of(site, folder, status.id) for site, folder in folders.items()}
         model = read_model(run / MODEL_FILE) if trains else None
+        scored = model or (parse_shared_model(start, "to evaluate") if start else None)
         finished = FinishedJob(
             id=status.id,
             job=job,
             plan=plan,
             model=model,
-            evaluated=model.network()
-            if model
-            else parse_shared_model(start, "to start from").network()
-            if start
-            else None,
+            evaluated=scored.network() if scored else None,
             released=figures_of(status),
             statistics={
                 site: {name: each.value for name, each in account.releases.items()}
@@ -126,7 +123,7 @@ def _print_scores(title: str, results: dict[str, Any], finished: FinishedJob) ->
         )
         for name in dict.fromkeys([*exact, *released])
     ]
-    say(f"\nScores for {title}")
+    say(f"\n{'Scores' if finished.job.evaluates else 'Figures'} for {title}")
     print_table([("", *columns, "Released (95% interval)"), *rows])
     say(f"{'At each site':20}{show_guarantee(max(finished.epsilon.values()), results['delta'], results['unit'])}\n")
     say(*describe_ancestry(finished.job), results["scored"]["explanation"], RELEASED_MEANING, sep="\n")

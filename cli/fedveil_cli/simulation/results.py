@@ -1,52 +1,30 @@
 """The results of a simulated job, which `fedveil local` and `fedveil.simulate` both give."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from torch import nn
-
 from fedveil.commands.output import to_json
 from fedveil.errors import FedveilError
-from fedveil.job import Job
+from fedveil.job import Job, Privacy
 from fedveil.job.guarantee import guarantee_of
 from fedveil.learning.weights import count_weights
-from fedveil.models.file import ModelFile, Released
-from fedveil.plugin.task import Statistics
-from fedveil.privacy.plan import Plan
 from fedveil.simulation.protocol import Simulation, Split, simulation_of
 from fedveil.storage import write_atomically
 from fedveil_cli.exports import figure_files, write_files
+from fedveil_cli.simulation.finished_job import FinishedJob
+from fedveil_cli.simulation.in_memory_job import run_in_memory
 
 RESULT_FILE = "result.json"
 RESULT_VERSION = 1
+_EXACT_STATISTICS = (
+    "Exact: the same figures without noise, computed here and outside epsilon. Each unit is still clipped. "
+    "Where noised counts choose a site's rows, exact counts can choose others."
+)
 RELEASED_MEANING = (
     "Released: the noised figures that the server learnt. They cover only the rows of the sites' own tables."
 )
-
-
-@dataclass(frozen=True, kw_only=True)
-class FinishedJob:
-    """What a job left, over either transport."""
-
-    id: str
-    job: Job
-    """As its results describe it. Every claim of privacy follows from this."""
-    plan: Plan
-    """That the sites followed."""
-    model: ModelFile | None
-    """None if the job trains nothing."""
-    evaluated: nn.Module | None
-    """The trained model, or the one that was given. None if the job releases only statistics."""
-    released: Released
-    statistics: Mapping[str, Statistics]
-    """Each site's own, with their noise."""
-    epsilon: Mapping[str, float]
-    """By site."""
-    seconds_per_round: Sequence[float]
-    best_round: int | None
-    validation_losses: Mapping[int, float]
 
 
 def read_sites(job: Job, split: Split) -> Simulation:
@@ -79,7 +57,7 @@ def results_of(finished: FinishedJob, simulation: Simulation, split: Split) -> d
         "scored": simulation.describe(),
     }
     if network is None:
-        return results | {"metrics": {}, "metrics_by_site": {}, "baseline": None, "baseline_metrics": {}}
+        return results | _exact_statistics(finished.job, simulation)
     scores = simulation.score_shared(dict.fromkeys(simulation.sites, network), plan, finished.statistics)
     baseline = next(iter(simulation.wording.baselines))
     return results | {
@@ -101,3 +79,16 @@ def write_results(
     job = finished.job
     write_files(folder, figure_files(finished.released, finished.id, job.name, guarantee_of(job).text))
     return None
+
+
+def _exact_statistics(job: Job, simulation: Simulation) -> dict[str, Any]:
+    """With no model to score, the exact figures are those that the same job releases without noise."""
+    plain = job.model_copy(update={"privacy": Privacy(noise=False)})
+    finished, _ = run_in_memory(plain, simulation, b"", None, lambda _: None)
+    return {
+        "metrics": {name: figure.value for name, figure in finished.released.items()},
+        "metrics_by_site": {},
+        "baseline": None,
+        "baseline_metrics": {},
+        "scored": simulation.describe() | {"explanation": _EXACT_STATISTICS},
+    }

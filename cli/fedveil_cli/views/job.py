@@ -63,9 +63,7 @@ def describe_facts(job: JobStatus) -> list[str]:
         loss = job.validation_losses[job.best_round]
         lines.append(f"Best:     round {job.best_round}, by a validation loss of {loss:.4f}")
     lines.append(f"Privacy:  at each site, {show_guarantee(job.epsilon, job.delta, job.unit)}")
-    if job.started_from:
-        lines.append(f"          That is for this job alone. {_carrier(job)} what these revealed:")
-        lines += [f"          {ancestor}" for ancestor in job.started_from]
+    lines += [f"          {ancestor}" for ancestor in job.started_from]
     if job.rounds_planned:
         lines.append(f"Model:    {job.model_path or 'none yet'}")
     if job.undelivered:

@@ -105,7 +105,8 @@ def print_plan(plan: dict[str, Any]) -> None:
         _print_parts(plan)
     for part, scope in plan["reads"].items():
         dates = "; ".join(str(Days(days["start"], days["end"])) for days in scope)
-        subject = "Training and counts are" if part == "training" else f"{part.capitalize()} is"
+        first = "Training and counts are" if plan["rounds"] else "The counts are"
+        subject = first if part == "training" else f"{part.capitalize()} is"
         say(f"{subject} charged to records dated {dates}.")
     if recurring := plan["recurring"]:
         say(
@@ -119,24 +120,31 @@ def _print_parts(plan: dict[str, Any]) -> None:
     contents = {
         "training": f"{plan['rounds']:,} rounds of {plan['steps_per_round']:,} steps",
         "retries": f"{plan['retries']:,} more rounds in reserve, freed if unused",
-        "counts": "noised statistics, drawn once before training",
+        "counts": f"noised statistics, drawn once{' before training' if plan['rounds'] else ''}",
         "validation": f"{plan['validations']:,} noised checks of the loss, for early stopping",
-        "evaluation": "noised scores of the final model",
+        "evaluation": f"noised scores of the {'final' if plan['rounds'] else 'given'} model",
     }
     rows = [
         (name, f"{part['share']:.1%}", show_spent(part["epsilon_alone"]), contents[name])
         for name, part in plan["parts"].items()
+        if plan["rounds"] or name not in ("training", "retries")
     ]
     print_table([("PART", "SHARE", "EPSILON ALONE", "WHAT"), *rows], "  ")
     say("\nThe shares add up. The epsilons do not: together they come to less than their sum.")
-    say(f"With no retry the job costs epsilon {show_spent(plan['epsilon_without_retries'])}.\n")
+    if plan["rounds"]:
+        _print_training(plan)
+    else:
+        say("The job trains nothing.\n")
+    noises = [(f"{each['sigma']:.1f}", each["meaning"]) for each in plan["statistics"].values()]
+    print_table([("NOISE", "ON EACH OF"), *noises], "  ")
+    say()
 
+
+def _print_training(plan: dict[str, Any]) -> None:
+    say(f"With no retry the job costs epsilon {show_spent(plan['epsilon_without_retries'])}.\n")
     rows_changed = plan["rows_changed"]
     effect = f"changes at most {rows_changed} row(s)" if rows_changed else "is one example"
     say(
         f"Each step samples {plan['sample_rate']:.3%} of the rows, clips each to {plan['clip']:g} and adds noise of "
         f"{plan['noise_multiplier']:.2f} times that. A {plan['unit']} {effect}."
     )
-    noises = [(f"{each['sigma']:.1f}", each["meaning"]) for each in plan["statistics"].values()]
-    print_table([("NOISE", "ON EACH OF"), *noises], "  ")
-    say()

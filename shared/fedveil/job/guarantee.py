@@ -58,18 +58,22 @@ def guarantee_of(job: Job) -> Guarantee:
     )
     if job.privacy.noise:
         subject = "What this job added to the model" if job.started_from else "The model"
+        claim = f"{subject} is differentially private at each site, together with the released metrics"
+        claim = claim if job.trains else "What this job released is differentially private at each site"
         statement = (
-            f"{subject} is differentially private at each site, together with the released metrics: {_show(own)}. "
+            f"{claim}: {_show(own)}. "
             f"That limits how much the job can reveal about whether any one {own.unit} was in a site's records. "
             f"{job.task.sensitivities().unit_meaning}"
         )
     else:
         statement = (
             "There is no privacy guarantee: this job had no noise. "
-            f"The model and its metrics can reveal any {own.unit} in the sites' records."
+            f"{'The model and its metrics' if job.trains else 'Its figures'} can reveal any {own.unit} in the sites' "
+            "records."
         )
     if job.privacy.noise and any(each.epsilon is None for each in job.started_from):
-        statement = f"For some records there is no guarantee: this model descends from one without noise.\n{statement}"
+        which = "this model" if job.trains else "the model that was evaluated is or"
+        statement = f"For some records there is no guarantee: {which} descends from one without noise.\n{statement}"
     ancestors = map(_of_ancestor, job.started_from)
     return Guarantee(jobs=(own, *ancestors), text="\n".join([statement, *describe_ancestry(job)]))
 
@@ -79,9 +83,10 @@ def describe_ancestry(job: Job) -> list[str]:
     if not job.started_from:
         return []
     alone = "This job's epsilon covers this job alone. " if job.privacy.noise else ""
+    link = "started from another model, so its model and metrics" if job.trains else "evaluated a model, so its figures"
     lines = [
-        f"{alone}It started from another model, so its model and metrics can also reveal whatever the models below "
-        "can. A record that several of these jobs read may be protected less than any one of their figures says."
+        f"{alone}It {link} can also reveal whatever the models below can. "
+        "A record that several of these jobs read may be protected less than any one of their figures says."
     ]
     for number, ancestor in enumerate(job.started_from):
         claim = (
@@ -90,7 +95,8 @@ def describe_ancestry(job: Job) -> list[str]:
             else _show(_of_ancestor(ancestor))
         )
         which = f'"{ancestor.name}" ({ancestor.period}; SHA-256 {ancestor.sha256[:12]})'
-        lines.append(f"{'That one' if number else 'It'} started from {which}: {claim}.")
+        verb = "started from" if number or job.trains else "evaluated"
+        lines.append(f"{'That one' if number else 'It'} {verb} {which}: {claim}.")
     return lines
 
 
