@@ -1,5 +1,5 @@
 # The demo federation: a server, four taxi sites with generated trips, four simulated hospitals, Prometheus and
-# Grafana. See docs/docker.md.
+# Grafana. See docs/guides/deployment.md.
 name: fedveil
 
 x-command: &command

@@ -1,3 +1,3 @@
-"""The `fedveil` command. Every module is private; see docs/reference.md for the public surface."""
+"""The `fedveil` command. Every module is private; see docs/reference/job.md for the public surface."""
 
 __all__: list[str] = []

@@ -1,4 +1,5 @@
-# A server alone, with its Prometheus and Grafana. `deploy/prepare server FOLDER` sets it up: see docs/docker.md.
+# A server alone, with its Prometheus and Grafana. `deploy/prepare server FOLDER` sets it up.
+# See docs/guides/deployment.md.
 name: fedveil-server
 
 x-operator: &operator

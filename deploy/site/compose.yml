@@ -1,4 +1,5 @@
-# One site, with its own Prometheus and Grafana. `deploy/prepare site FOLDER` sets it up: see docs/docker.md.
+# One site, with its own Prometheus and Grafana. `deploy/prepare site FOLDER` sets it up.
+# See docs/guides/deployment.md.
 name: fedveil-site
 
 x-operator: &operator

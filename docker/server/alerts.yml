@@ -1,4 +1,4 @@
-# The coordinator's alerts. See docs/monitoring.md.
+# The coordinator's alerts. See docs/guides/monitoring.md.
 groups:
   - name: fedveil-server
     rules:

@@ -1,4 +1,4 @@
-# A site's alerts, for its own operator. See docs/monitoring.md.
+# A site's alerts, for its own operator. See docs/guides/monitoring.md.
 groups:
   - name: fedveil-site
     rules:

@@ -1,4 +1,4 @@
-"""Follows docs/docker.md from nothing to a server alone and one site alone, with every command run through compose."""
+"""Follows docs/guides/deployment.md from nothing to a server alone and one site alone, through compose."""
 
 import ipaddress
 import json
