@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 from torch import nn
 
 from fedveil import config
+from fedveil.commands.traps import Trap
 from fedveil.errors import FedveilError
 from fedveil.identity.credentials import Credentials
 from fedveil.job import Job
 from fedveil.learning.weights import get_weights
-from fedveil.plugin.discovery import task_named
 from fedveil.secagg import fixed_point
 from fedveil.secagg.aggregator import Aggregator
 from fedveil.secagg.site import Participant
@@ -34,7 +34,6 @@ from fedveil_server.membership import Membership
 EPSILON = 1.0
 DELTA = 1e-8
 
-_TASK, _COHORT = "nephropathy", "2020"
 _MEMBERS = ("hospital", "partner-1", "partner-2")
 _HOSPITAL = 0
 _READING_SECONDS = 0.4
@@ -49,42 +48,39 @@ class Seen:
     """The hospital's noised number of patients."""
 
 
-def one_round(task: Mapping[str, Any], training: Mapping[str, Any]) -> Job:
-    """A job that puts nearly the whole of its epsilon into one round, with every patient in each batch."""
-    table = {"kind": _TASK, "cohorts": [_COHORT], "count_share": 0.05, "evaluation_share": 0.001, **task}
-    job = {
+def one_round(trap: Trap) -> tuple[Job, nn.Module]:
+    """The trap's job, which has one round with every unit in each batch, and its rigged network."""
+    table = {
         "name": "audit",
         "privacy": {"epsilon": EPSILON, "delta": DELTA},
-        "training": {"rounds": 1, "retries": 0, "steps_per_round": 1, "sample_rate": 1.0, **training},
-        "task": task_named(_TASK).with_files(table, Path()),
+        "training": {"rounds": 1, "retries": 0, "steps_per_round": 1, "sample_rate": 1.0, **trap.training},
+        "task": dict(trap.task),
     }
-    return config.check(Job, job, "The audit's job")
-
-
-def zeroed_network(job: Job) -> nn.Module:
+    job = Job.from_table(table, "The audit's job", Path())
     network = job.task.build().model().requires_grad_(False)
     for parameter in network.parameters():
         parameter.zero_()
-    return network
+    trap.rig(network)
+    return job, network
 
 
 class DishonestServer:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, source: Mapping[str, Any]) -> None:
         """Makes a federation in the empty folder. The hospital's cap has room for hundreds of jobs."""
-        dataset = {"task": _TASK, "path": "patients.csv", "cohort": _COHORT, "epsilon_cap": 1000.0, "delta": DELTA}
+        dataset = {**source, "epsilon_cap": 1000.0, "delta": DELTA}
         sites = {name: NewSite(folder / name, dataset, reading_seconds=_READING_SECONDS) for name in _MEMBERS}
         # Nothing listens at the address: requests go straight to the handler.
         provision(folder, sites, "localhost:1", None)
         credentials = [Credentials.load(folder / name / "credentials", datetime.now(UTC)) for name in _MEMBERS]
         settings = config.load(SiteSettings, folder / _MEMBERS[_HOSPITAL] / SITE_SETTINGS)
-        self._export = settings.datasets[_TASK].path
+        self._export = settings.datasets[source["task"]].path
         self._partner_keys = {site: own.key for site, own in enumerate(credentials) if site != _HOSPITAL}
         self._members = Membership(folder / "server/credentials").current()
         self._handler = SiteHandler(settings, credentials[_HOSPITAL], torch.device("cpu"), SiteMetrics())
 
-    def watch(self, job: Job, network: nn.Module, patients: Sequence[str]) -> Seen:
-        """Runs a new job's round from these weights, while the hospital's export holds these lines."""
-        self._export.write_text("\n".join(patients))
+    def watch(self, job: Job, network: nn.Module, export: str) -> Seen:
+        """Runs a new job's round from these weights, while the hospital's export holds this text."""
+        self._export.write_text(export)
         job_id, weights = secrets.token_hex(8), get_weights(network)
         opening = Open(
             job_id=job_id,

@@ -4,26 +4,25 @@ Each is played twice against the daemon's own handler: as it is, and with the fa
 A coin decides whether a generated patient is in the export, and too many right guesses refute the claim.
 """
 
-import itertools
-import math
 import tempfile
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fedveil.commands.traps import Traps
 from fedveil.secagg.limits import FRACTION_BITS
+from fedveil_cli import task_commands
 from fedveil_cli.audit import planted, target
 from fedveil_cli.audit.canaries import lower_bound
-from fedveil_cli.audit.dishonest_server import DELTA, EPSILON, DishonestServer, one_round, zeroed_network
-from fedveil_tasks.nephropathy.commands.canary_patients import training_ids, words_for_buckets
+from fedveil_cli.audit.dishonest_server import DELTA, EPSILON, DishonestServer, one_round
 
 Coins = NDArray[np.bool_]
-Attack = Callable[[DishonestServer, np.random.Generator], tuple[Coins, NDArray[np.float64]]]
+Guesses = tuple[Coins, NDArray[np.float64]]
+Attack = Callable[[DishonestServer, Traps, np.random.Generator], Guesses]
 """Gives the coins, and a guess for each: above zero for present, below for absent, and zero for none."""
 
 _TRIALS = 32
@@ -41,18 +40,20 @@ class SideChannel:
 
 def audit_side_channel(name: str, seed: int) -> SideChannel:
     attack, fault = ATTACKS[name]
-    return SideChannel(EPSILON, *(_bound(attack, code, seed) for code in (nullcontext(), fault())))
+    traps = task_commands.commands_of(task_commands.default_task("audit")).traps
+    assert traps
+    return SideChannel(EPSILON, *(_bound(attack, traps(), code, seed) for code in (nullcontext(), fault())))
 
 
-def _bound(attack: Attack, code: AbstractContextManager[object], seed: int) -> float:
+def _bound(attack: Attack, traps: Traps, code: AbstractContextManager[object], seed: int) -> float:
     with tempfile.TemporaryDirectory(prefix="fedveil-") as folder, code:
-        present, guesses = attack(DishonestServer(Path(folder)), np.random.default_rng(seed))
+        present, guesses = attack(DishonestServer(Path(folder), traps.source), traps, np.random.default_rng(seed))
     made, right = np.count_nonzero(guesses), np.count_nonzero(np.where(present, guesses > 0, guesses < 0))
     return lower_bound(len(present), int(made), int(right), DELTA, target.SIGNIFICANCE)
 
 
-def _low_bits(server: DishonestServer, random: np.random.Generator) -> tuple[Coins, NDArray[np.float64]]:
-    """Each patient's note has a word of its own, and so gives a known gradient to weights that nobody else moves.
+def _low_bits(server: DishonestServer, traps: Traps, random: np.random.Generator) -> Guesses:
+    """Each suspect gives a known gradient to weights that nobody else moves.
 
     A float32 sum of that gradient and noise is a multiple of the gradient's last place, and noise alone is not. Adam's
     first step magnifies the sums that land near zero, until the fixed-point rounding no longer hides the difference.
@@ -60,22 +61,13 @@ def _low_bits(server: DishonestServer, random: np.random.Generator) -> tuple[Coi
     canaries, width, runs = 4096, 128, 4
     # The gradient of each such weight is just above a power of two, where its last place is largest.
     gradient, last_place = 1.02 * 2.0**-9, 2.0**-32
-    # The rest of a patient's gradient is that of the same layer's bias, which is a third as large.
-    clip = gradient * math.sqrt(width * (1 + 1 / 9))
-    task = {"features": [], "text": {"buckets": canaries, "width": width}, "fusion": 1}
-    job = one_round(task, {"clip": clip, "learning_rate": 1.0})
-    network: Any = zeroed_network(job)
-    network.fusion.weight += 100
-    network.fusion.bias += 1
-    network.heads.scores.weight += 1
-    lines = np.array(
-        [f"{each},0,{word}" for each, word in zip(training_ids(), words_for_buckets(canaries), strict=False)]
-    )
+    trap = traps.low_bits(canaries, width, gradient)
+    job, network = one_round(trap)
 
     present, guesses = random.random((runs, canaries)) < 0.5, []
     for coins in present:
         with planted.no_waiting():
-            seen = server.watch(job, network, ["id,dkd,notes", *lines[coins]])
+            seen = server.watch(job, network, trap.export(coins))
         steps = np.minimum(np.abs(seen.update[: width * canaries].reshape(width, canaries)), 0.9)
         scale = _ADAM_EPSILON * seen.size / last_place
         sums, doubt = scale * steps / (1 - steps), 1.4 * scale * 2.0 ** -(FRACTION_BITS + 1) / (1 - steps) ** 2
@@ -83,43 +75,30 @@ def _low_bits(server: DishonestServer, random: np.random.Generator) -> tuple[Coi
     return present.ravel(), np.concatenate(guesses)
 
 
-def _timing(server: DishonestServer, random: np.random.Generator) -> tuple[Coins, NDArray[np.float64]]:
-    """The patient has many visits, and the server guesses that they are there when the answer comes late."""
-    job = one_round({"features": ["age"], "width": 256, "fusion": 256, "count_share": 0.3}, {"steps_per_round": 30})
-    network, (visitor, *others) = zeroed_network(job), itertools.islice(training_ids(), 6)
-
-    def seconds(is_present: bool) -> float:
-        lines = [f"{each},1,50" for each in (*others, *[visitor] * 256 * is_present)]
-        return server.watch(job, network, ["id,dkd,age", *lines]).seconds
-
-    return _against_known_cases(seconds, random)
+def _timing(server: DishonestServer, traps: Traps, random: np.random.Generator) -> Guesses:
+    """The suspect has many rows, and the server guesses that it is there when the answer comes late."""
+    trap = traps.timing()
+    job, network = one_round(trap)
+    return _against_known_cases(lambda coin: server.watch(job, network, trap.export([coin])).seconds, random)
 
 
-def _placement(server: DishonestServer, random: np.random.Generator) -> tuple[Coins, NDArray[np.float64]]:
-    """The weights turn a last bit into the prediction, which is then wrong for each patient who keeps their place.
+def _placement(server: DishonestServer, traps: Traps, random: np.random.Generator) -> Guesses:
+    """The weights magnify the last bit, in which a processor's arithmetic can differ from slot to slot.
 
-    If the batch is filled in order, the first patient's absence moves all others up by one, and their gradients vanish.
+    If the batch is filled in order, the suspect's absence moves all others up by one, and their gradients vanish.
     """
-    job = one_round({"features": ["age"], "width": 1, "fusion": 1}, {"optimiser": "sgd", "clip": 1.0})
-    network: Any = zeroed_network(job)
-    network.encoders["records"][0].weight += 100
-    network.fusion.bias += 1
-    network.heads.scores.weight[0, 0] = 2.0**33
-    network.heads.scores.bias -= 2.0**33 + 2.0**10
-    ids = itertools.islice(training_ids(), 400)
-    lines = [f"{each},{1 - place % 2},{(90, 30)[place % 2]}" for place, each in enumerate(ids)]
+    trap = traps.placement()
+    job, network = one_round(trap)
 
     def pull(is_present: bool) -> float:
         with planted.no_waiting(), planted.uneven_processor():
-            seen = server.watch(job, network, ["id,dkd,age", *lines[not is_present :]])
+            seen = server.watch(job, network, trap.export([is_present]))
         return float(np.linalg.norm(seen.update)) * seen.size
 
     return _against_known_cases(pull, random)
 
 
-def _against_known_cases(
-    measure: Callable[[bool], float], random: np.random.Generator
-) -> tuple[Coins, NDArray[np.float64]]:
+def _against_known_cases(measure: Callable[[bool], float], random: np.random.Generator) -> Guesses:
     """The attacker first tries both cases, and then guesses present for all that lies above the middle of the two."""
     middle = np.median([[measure(is_present) for is_present in (False, True)] for _ in range(3)], 0).mean()
     present = random.random(_TRIALS) < 0.5

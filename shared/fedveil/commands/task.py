@@ -10,11 +10,12 @@ from typer import Argument, Option, Typer
 
 from fedveil.commands.keys import FileReading, JobOptions, SiteOptions, TableReading
 from fedveil.commands.options import DEFAULT_SITE_CONFIG, AsJson, Dataset, SiteConfig
+from fedveil.commands.traps import Traps
 
 if TYPE_CHECKING:
     from fedveil.simulation.protocol import Split
 
-TaskDefault = Literal["demo", "provision", "site init", "site check"]
+TaskDefault = Literal["demo", "provision", "site init", "site check", "audit"]
 
 
 class Demo(ABC):
@@ -70,5 +71,7 @@ class TaskCommands:
     check: Callable[..., None] | None = None
     """The task's `fedveil site check`, with a parameter of type CheckOptions. Without it, `Source.inspect` runs."""
     demo: Callable[[], Demo] | None = None
+    traps: Callable[[], Traps] | None = None
+    """For `fedveil audit`, which uses those of its default task."""
     default_for: tuple[TaskDefault, ...] = ()
     """The commands that mean this task when they name none. It counts only for the tasks that ship with Fedveil."""

@@ -16,6 +16,7 @@ from fedveil.commands.options import (
     with_option_groups,
 )
 from fedveil.commands.task import CheckOptions, Demo, TaskCommands
+from fedveil.commands.traps import Traps
 from fedveil_tasks.nephropathy.commands.options import ChartReading, NephropathyJobOptions
 
 app = command_group("A patient's risk, and a job's report. This is research software, and no medical device.")
@@ -108,11 +109,18 @@ def _demo() -> Demo:
     return SimulatedHospitals()
 
 
+def _traps() -> Traps:
+    from fedveil_tasks.nephropathy.commands.traps import HospitalTraps
+
+    return HospitalTraps()
+
+
 COMMANDS = TaskCommands(
     app=app,
     reading=ChartReading,
     job_options=NephropathyJobOptions,
     check=check,
     demo=_demo,
-    default_for=("site check",),
+    traps=_traps,
+    default_for=("site check", "audit"),
 )
