@@ -59,7 +59,8 @@ def time_forecasts(path: Path) -> None:
     from fedveil_tasks.taxi.forecasting.forecaster import Forecaster
     from fedveil_tasks.taxi.forecasting.recent import Recent
     from fedveil_tasks.taxi.reading.export import read_trips
-    from fedveil_tasks.taxi.source import Coverage, TripFormat
+    from fedveil_tasks.taxi.reading.format import TripFormat
+    from fedveil_tasks.taxi.source import Coverage
     from fedveil_tasks.taxi.spec import TaxiSpec
 
     torch.set_num_threads(1)

@@ -13,10 +13,10 @@ from safetensors.torch import save_file
 from transformers import AutoConfig, AutoModel
 
 from fedveil.errors import FedveilError
+from fedveil_tasks.nephropathy.backbones import PRETRAINED
 from fedveil_tasks.nephropathy.examples import examples_of
 from fedveil_tasks.nephropathy.images import cache, decoding
 from fedveil_tasks.nephropathy.images.decoding import decode
-from fedveil_tasks.nephropathy.images.networks import PRETRAINED
 from fedveil_tasks.nephropathy.images.pretrained import FrozenEncoder
 from fedveil_tasks.nephropathy.images.store import ImageStore
 from fedveil_tasks.nephropathy.spec import Images

@@ -5,8 +5,9 @@ import pytest
 
 from fedveil.identity import keys
 from fedveil.secagg import shamir
-from fedveil.secagg.participants import ProtocolError, seed_digest
+from fedveil.secagg.participants import seed_digest
 from fedveil.secagg.site import Participant
+from fedveil.wire import ProtocolError
 from support.secure_sum import Sum
 
 

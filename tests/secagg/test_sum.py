@@ -9,7 +9,7 @@ from scipy import stats
 from fedveil.secagg import fixed_point, shamir
 from fedveil.secagg.fixed_point import OutOfRange, decode_weighted_mean, encode_weighted
 from fedveil.secagg.limits import MAX_SITES, MAX_UPDATE, MAX_WEIGHT, least_threshold
-from fedveil.secagg.participants import ProtocolError
+from fedveil.wire import ProtocolError
 from support.secure_sum import STAGES, Sum
 
 WIDE = [100, 1_000, 50_000, 10_000_000, 731, 2_500_000]

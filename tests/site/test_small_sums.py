@@ -9,9 +9,9 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from fedveil.identity import keys
 from fedveil.secagg import masks, shamir
 from fedveil.secagg.limits import MAX_SITES, MIN_SITES, colluders_withstood, least_threshold
-from fedveil.secagg.participants import Participants, ProtocolError
+from fedveil.secagg.participants import Participants
 from fedveil.secagg.site import Participant
-from fedveil.wire import site_pb2
+from fedveil.wire import ProtocolError, site_pb2
 from fedveil.wire.site_pb2 import TRAINING, Join, Request
 from fedveil_server.store import State
 from support.jobs import small_job

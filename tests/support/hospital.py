@@ -11,9 +11,9 @@ from fedveil.job import Job
 from fedveil_tasks.nephropathy.cases import Cases
 from fedveil_tasks.nephropathy.examples import examples_of, with_outcome
 from fedveil_tasks.nephropathy.images.store import ImageStore
+from fedveil_tasks.nephropathy.reading.format import ClinicalFormat
 from fedveil_tasks.nephropathy.reading.hospital import read_charts
 from fedveil_tasks.nephropathy.simulated import HOSPITALS, write_cohort
-from fedveil_tasks.nephropathy.source import ClinicalFormat
 from fedveil_tasks.nephropathy.spec import NephropathySpec
 
 PATIENTS_EACH = 150

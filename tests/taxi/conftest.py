@@ -1,7 +1,7 @@
 import pytest
 
 from fedveil_tasks.taxi.reading.export import examine_trips
-from fedveil_tasks.taxi.source import TripFormat
+from fedveil_tasks.taxi.reading.format import TripFormat
 
 
 @pytest.fixture

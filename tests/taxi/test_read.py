@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from fedveil.errors import FedveilError
 from fedveil_tasks.taxi.reading.export import read_trips
-from fedveil_tasks.taxi.source import TripFormat
+from fedveil_tasks.taxi.reading.format import TripFormat
 from fedveil_tasks.taxi.trips import Trips, write_trips
 
 CLEAN = (

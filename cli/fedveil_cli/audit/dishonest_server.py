@@ -21,9 +21,10 @@ from fedveil.job import Job
 from fedveil.learning.weights import get_weights
 from fedveil.secagg import fixed_point
 from fedveil.secagg.aggregator import Aggregator
+from fedveil.secagg.opening import decode_participants
 from fedveil.secagg.site import Participant
 from fedveil.wire import PROTOCOL_VERSION, refusals
-from fedveil.wire.codec import GlobalModel, decode_participants, encode_model
+from fedveil.wire.codec import GlobalModel, encode_model
 from fedveil.wire.site_pb2 import TRAINING, Adverts, BytesBySite, Finish, Join, Open, Reply, Request, Survivors
 from fedveil_cli.provision import SITE_SETTINGS, NewSite, provision
 from fedveil_client.daemon.handler import SiteHandler

@@ -1,7 +1,6 @@
 """`fedveil federation`, and `fedveil site init`, `join` and `doctor`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,24 +10,9 @@ from fedveil.commands.keys import SiteOptions
 from fedveil.commands.options import DEFAULT_SITE_CONFIG, AsJson, SiteConfig, command_group, with_option_groups
 from fedveil_cli import task_commands
 from fedveil_cli.deferred import Command, add_per_task
+from fedveil_cli.enrolment.options import DEFAULT_AUTHORITY, Authority, Change, Fingerprint
 
 app = command_group("Found a federation, and admit, revoke and renew its members. Run these off the server.")
-
-_DEFAULT_AUTHORITY = Path("authority")
-Authority = Annotated[Path, Option(help="The authority's folder.", envvar="FEDVEIL_AUTHORITY", metavar="FOLDER")]
-Fingerprint = Annotated[
-    str | None, Option(help="As the other side told it to you. Nothing happens unless it matches.", metavar="DIGITS")
-]
-
-
-@dataclass(frozen=True)
-class Change:
-    authority: Authority = _DEFAULT_AUTHORITY
-    days: Annotated[
-        int | None, Option(min=1, max=3650, help="How long what is signed now lasts: 365 by default.", metavar="N")
-    ] = None
-    via: Annotated[str | None, Option(help="Reach the server here, not as sites do.", metavar="HOST:PORT")] = None
-    offline: Annotated[bool, Option("--offline", help="Do not call the server. You carry two files to it.")] = False
 
 
 @app.command("init")
@@ -92,7 +76,7 @@ def renew(
 
 @app.command()
 def publish(
-    authority: Authority = _DEFAULT_AUTHORITY,
+    authority: Authority = DEFAULT_AUTHORITY,
     via: Annotated[str | None, Option(help="Reach the server here, not as sites do.", metavar="HOST:PORT")] = None,
 ) -> None:
     """Send the server the current roster and certificates, as after a change that did not reach it."""
@@ -102,7 +86,7 @@ def publish(
 
 
 @app.command("list")
-def list_sites(authority: Authority = _DEFAULT_AUTHORITY, as_json: AsJson = False) -> None:
+def list_sites(authority: Authority = DEFAULT_AUTHORITY, as_json: AsJson = False) -> None:
     """List the sites with their fingerprints, and when each certificate and the roster end."""
     from fedveil_cli.enrolment import coordinating
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import grpc
 
@@ -25,10 +24,8 @@ from fedveil.wire.enrolment_pb2 import Bulletin
 from fedveil.wire.enrolment_pb2_grpc import EnrolmentStub
 from fedveil_cli.enrolment.authority_folder import FEDERATION_FILE, AuthorityFolder
 from fedveil_cli.enrolment.fingerprints import check_fingerprint, spoken
+from fedveil_cli.enrolment.options import Change
 from fedveil_cli.enrolment.server_folder import METRICS_PORT, SERVER_SETTINGS, check_server_address, write_server
-
-if TYPE_CHECKING:
-    from fedveil_cli.enrolment.commands import Change
 
 AUTHORITY_FOLDER = "authority"
 SERVER_FOLDER = "server"
@@ -49,7 +46,7 @@ def found(folder: Path, server: str) -> None:
     say(f"Move {server_folder} to the server's machine, and there run: fedveil server run --config {SERVER_SETTINGS}")
 
 
-def admit(path: Path, change: "Change", out: Path | None, fingerprint: str | None, *, replaces: bool) -> None:
+def admit(path: Path, change: Change, out: Path | None, fingerprint: str | None, *, replaces: bool) -> None:
     request, now = Request.read(path), datetime.now(UTC)
     check_fingerprint(fingerprint, keys.fingerprint(request.key), "The site's")
     with _changing(change, now) as federation:
@@ -65,7 +62,7 @@ def admit(path: Path, change: "Change", out: Path | None, fingerprint: str | Non
             say("Tell the other operators, so that any who pinned its old key can pin the new one.")
 
 
-def revoke(name: str, change: "Change") -> None:
+def revoke(name: str, change: Change) -> None:
     now = datetime.now(UTC)
     with _changing(change, now) as federation:
         federation.revoke(name)
@@ -76,7 +73,7 @@ def revoke(name: str, change: "Change") -> None:
             say(f"A job needs at least {MIN_SITES} sites, and will wait until you admit more.")
 
 
-def renew(names: Sequence[str], change: "Change", new_server: Path | None, address: str | None) -> None:
+def renew(names: Sequence[str], change: Change, new_server: Path | None, address: str | None) -> None:
     now = datetime.now(UTC)
     with _changing(change, now) as federation:
         for name in names or federation.roster.sites:
@@ -103,7 +100,7 @@ def renew(names: Sequence[str], change: "Change", new_server: Path | None, addre
             say(f"{new_server} holds a new key. Put its credentials in place of the server's, and restart that.")
 
 
-def publish(change: "Change") -> None:
+def publish(change: Change) -> None:
     with _changing(change, datetime.now(UTC)):
         pass
 
@@ -141,7 +138,7 @@ def check_empty(*folders: Path) -> None:
 
 
 @contextmanager
-def _changing(change: "Change", now: datetime) -> Iterator[AuthorityFolder]:
+def _changing(change: Change, now: datetime) -> Iterator[AuthorityFolder]:
     """Afterwards, the server is sent the roster."""
     via = change.via and check_address(change.via, "--via")
     with exclusive_use(_checked(change.authority)):

@@ -15,11 +15,12 @@ from fedveil.identity.credentials import Credentials
 from fedveil.identity.keys import PublicKey
 from fedveil.identity.roster import RosterError
 from fedveil.secagg.fixed_point import OutOfRange
-from fedveil.secagg.participants import ProtocolError, sign_early_advert
+from fedveil.secagg.opening import decode_participants, early_context
+from fedveil.secagg.participants import sign_early_advert
 from fedveil.secagg.site import Participant, Secrets
 from fedveil.storage import LaterFormat, why_unwritable
-from fedveil.wire import PROTOCOL_VERSION, site_pb2
-from fedveil.wire.codec import GlobalModel, decode_model, decode_participants, early_context
+from fedveil.wire import PROTOCOL_VERSION, ProtocolError, site_pb2
+from fedveil.wire.codec import GlobalModel, decode_model
 from fedveil.wire.counters import is_genuine_counter, sign_counter
 from fedveil.wire.purposes import vector_length
 from fedveil.wire.site_pb2 import Advert, BytesBySite, Finish, Join, Open, Purpose, Refusal, Reply, Request

@@ -13,9 +13,8 @@ from fedveil.plugin.task import Workspace
 from fedveil.privacy.randomness import Randomness
 from fedveil.privacy.timing import MARGIN, Schedule
 from fedveil.secagg.fixed_point import Ring
-from fedveil.secagg.participants import ProtocolError
 from fedveil.storage import state_of
-from fedveil.wire import site_pb2
+from fedveil.wire import ProtocolError, site_pb2
 from fedveil.wire.codec import GlobalModel
 from fedveil.wire.site_pb2 import Purpose, Refusal
 from fedveil_client.daemon.admission import Offer

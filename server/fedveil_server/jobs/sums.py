@@ -13,9 +13,9 @@ from fedveil.identity.keys import fingerprint
 from fedveil.job import Job
 from fedveil.plugin.task import Task
 from fedveil.secagg.fixed_point import OutOfRange
-from fedveil.secagg.participants import ProtocolError
-from fedveil.wire import refusals
-from fedveil.wire.codec import GlobalModel, decode_participants, encode_model
+from fedveil.secagg.opening import decode_participants
+from fedveil.wire import ProtocolError, refusals
+from fedveil.wire.codec import GlobalModel, encode_model
 from fedveil.wire.purposes import vector_length
 from fedveil.wire.site_pb2 import TRAINING, Advert, Join, Open, Purpose, Request
 from fedveil_server.aggregation.secure_sum import SecureSum, Total

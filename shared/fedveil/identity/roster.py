@@ -11,9 +11,8 @@ from pydantic import AwareDatetime, Field
 
 from fedveil.config import Label, Section
 from fedveil.errors import FedveilError
-from fedveil.identity import keys
+from fedveil.identity import MAX_ROSTER_SITES, keys
 from fedveil.identity.keys import PrivateKey, PublicKey
-from fedveil.secagg.limits import MAX_SITES
 
 ROSTER_FILE = "roster.json"
 # At the server. Without this copy, a restart would take up a roster that had been refused.
@@ -36,7 +35,7 @@ class _Signed(Section):
 class _Content(Section):
     number: int = Field(ge=1)
     expires: AwareDatetime
-    sites: dict[Label, str] = Field(max_length=MAX_SITES)
+    sites: dict[Label, str] = Field(max_length=MAX_ROSTER_SITES)
     earlier: tuple[str, ...]
 
 

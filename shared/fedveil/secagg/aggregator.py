@@ -9,7 +9,8 @@ from fedveil.identity import keys
 from fedveil.secagg import masks, shamir
 from fedveil.secagg.fixed_point import Ring
 from fedveil.secagg.masks import Mask
-from fedveil.secagg.participants import Participants, ProtocolError, seed_digest
+from fedveil.secagg.participants import Participants, seed_digest
+from fedveil.wire import ProtocolError
 from fedveil.wire.site_pb2 import Advert
 
 _SEALED_BYTES = 2 * shamir.SHARE_BYTES + 16

@@ -1,7 +1,9 @@
 """The sizes within which the protocol is safe and its sums cannot overflow."""
 
+from fedveil.identity import MAX_ROSTER_SITES
+
 MIN_SITES = 3
-MAX_SITES = 2**8
+MAX_SITES = MAX_ROSTER_SITES
 MAX_UPDATE = 2**6
 MAX_WEIGHT = 2**28
 FRACTION_BITS = 20

@@ -10,7 +10,8 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from fedveil.privacy.keystream import BLOCK_WORDS, KEY_BYTES, Keystream
 from fedveil.secagg.fixed_point import Ring
-from fedveil.secagg.participants import Participants, ProtocolError
+from fedveil.secagg.participants import Participants
+from fedveil.wire import ProtocolError
 
 
 @dataclass(frozen=True)

@@ -8,14 +8,11 @@ from dataclasses import dataclass
 from fedveil.identity import keys
 from fedveil.identity.keys import PrivateKey, PublicKey
 from fedveil.secagg.limits import MAX_SITES, least_threshold
+from fedveil.wire import ProtocolError
 from fedveil.wire.site_pb2 import Advert
 
 _KEY_BYTES = 32
 _EARLY = "early advert"
-
-
-class ProtocolError(Exception):
-    """The other side broke the protocol, or too few sites are left. The sum cannot go on."""
 
 
 @dataclass(frozen=True)

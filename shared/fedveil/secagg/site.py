@@ -12,7 +12,8 @@ from fedveil.identity import keys
 from fedveil.identity.keys import PrivateKey
 from fedveil.secagg import masks, shamir
 from fedveil.secagg.fixed_point import Ring
-from fedveil.secagg.participants import Participants, ProtocolError, seed_digest
+from fedveil.secagg.participants import Participants, seed_digest
+from fedveil.wire import ProtocolError
 from fedveil.wire.site_pb2 import Advert
 
 _STAGES: tuple[str, ...] = ("share", "accept_shares", "mask", "confirm", "unmask")

@@ -19,3 +19,7 @@ SIZE_KEY = "size"
 
 # How long the server holds a site's poll when it has nothing to send.
 POLL_SECONDS = 20
+
+
+class ProtocolError(Exception):
+    """The other side broke the protocol, or too few sites are left. The sum cannot go on."""

@@ -1,7 +1,7 @@
 """The length of the vector that each kind of secure sum adds up."""
 
 from fedveil.plugin.task import Task
-from fedveil.secagg.participants import ProtocolError
+from fedveil.wire import ProtocolError
 from fedveil.wire.site_pb2 import EVALUATION, SUMMARY, TRAINING, VALIDATION, Purpose
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
-from fedveil_tasks.nephropathy.images.networks import PRETRAINED
+from fedveil_tasks.nephropathy.backbones import PRETRAINED
 from fedveil_tasks.nephropathy.spec import Images, NephropathySpec
 
 RECORDS, SERIES, TEXT = "records", "series", "text"

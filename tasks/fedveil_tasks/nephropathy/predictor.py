@@ -16,9 +16,9 @@ from fedveil_tasks.nephropathy.images.store import ImageStore
 from fedveil_tasks.nephropathy.predicting.assessor import Assessment, Assessor
 from fedveil_tasks.nephropathy.predicting.calibration import calibrated
 from fedveil_tasks.nephropathy.predicting.table import assess_table
+from fedveil_tasks.nephropathy.reading.format import ClinicalFormat
 from fedveil_tasks.nephropathy.reading.hospital import read_charts
 from fedveil_tasks.nephropathy.reading.rows import read_from_memory, rows_as_csv
-from fedveil_tasks.nephropathy.source import ClinicalFormat
 from fedveil_tasks.nephropathy.spec import NOTICE
 
 if TYPE_CHECKING:

@@ -25,12 +25,12 @@ from fedveil_tasks.nephropathy.model import by_year, predict
 from fedveil_tasks.nephropathy.pages.report import render_report
 from fedveil_tasks.nephropathy.personal import personalise
 from fedveil_tasks.nephropathy.reading.charts import Charts
+from fedveil_tasks.nephropathy.reading.format import ClinicalFormat
 from fedveil_tasks.nephropathy.reading.hospital import read_charts
 from fedveil_tasks.nephropathy.reading.patient_table import PATIENTS
 from fedveil_tasks.nephropathy.reading.writing import write_charts
 from fedveil_tasks.nephropathy.records import PatientRecords
 from fedveil_tasks.nephropathy.scoring import score
-from fedveil_tasks.nephropathy.source import ClinicalFormat
 from fedveil_tasks.nephropathy.spec import NOTICE, NephropathySpec
 
 _BASELINE = "prevalence"

@@ -13,8 +13,8 @@ from fedveil.plugin.cohorts import CohortName
 from fedveil.plugin.spec import TaskSpec
 from fedveil.privacy.sensitivity import Partitions
 from fedveil_tasks.nephropathy import catalogue as catalogues
+from fedveil_tasks.nephropathy.backbones import PRETRAINED
 from fedveil_tasks.nephropathy.catalogue import MODALITIES, Catalogue, Modality, Name
-from fedveil_tasks.nephropathy.images.networks import PRETRAINED
 
 NOTICE = "Fedveil is research software and no medical device. Do not base a patient's care on it."
 PATIENT_COUNT = "patients"

@@ -11,7 +11,7 @@ from fedveil.errors import FedveilError
 from fedveil.models.predictor import Model, PathLike, as_library_call, layout_of, table_file
 from fedveil_tasks.taxi.forecasting import formats, from_export
 from fedveil_tasks.taxi.forecasting.forecaster import Outlook, check_hours
-from fedveil_tasks.taxi.source import TripFormat
+from fedveil_tasks.taxi.reading.format import TripFormat
 from fedveil_tasks.taxi.spec import LEVELS
 
 if TYPE_CHECKING:

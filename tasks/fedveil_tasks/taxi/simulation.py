@@ -24,10 +24,11 @@ from fedveil_tasks.taxi.levels import level_prior
 from fedveil_tasks.taxi.model import predict
 from fedveil_tasks.taxi.personal import forecast, personalise
 from fedveil_tasks.taxi.reading.export import Export, describe_dropped, examine_trips
+from fedveil_tasks.taxi.reading.format import TripFormat
 from fedveil_tasks.taxi.records import TaxiRecords
 from fedveil_tasks.taxi.scoring import Scorer, shared_forecast
 from fedveil_tasks.taxi.sensitivity import LEVEL_COUNTS
-from fedveil_tasks.taxi.source import Coverage, TripFormat
+from fedveil_tasks.taxi.source import Coverage
 from fedveil_tasks.taxi.spec import TaxiSpec
 from fedveil_tasks.taxi.tally import Tally
 from fedveil_tasks.taxi.trips import write_trips

@@ -3,14 +3,13 @@
 from collections.abc import Mapping
 from datetime import date, datetime
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, NaiveDatetime, field_validator, model_validator
+from pydantic import BeforeValidator, Field, NaiveDatetime, model_validator
 
-from fedveil.config import Label, OptionalPath, Section
+from fedveil.config import Section
 from fedveil.plugin.source import Source
-from fedveil.tables.format import DateOrder, TableFormat
-from fedveil_tasks.taxi.reading.columns import USUAL_HEADERS
+from fedveil_tasks.taxi.reading.format import TripFormat
 from fedveil_tasks.taxi.spec import Timezone
 
 DEFAULT_STALE_HOURS = 3.0
@@ -18,28 +17,6 @@ DEFAULT_STALE_HOURS = 3.0
 # A trip's budget goes by its pickup. These say when that was, or which row of a trace or of events it is.
 _PINNED_KEYS = ("times_in_utc", "header", "values", "vehicle_per_file")
 _PINNED_ROLES = ("pickup_time", "pickup_date", "time", "date", "am_pm", "vehicle", "occupied", "event")
-
-
-class TripFormat(TableFormat):
-    columns: dict[str, Label] = Field(default_factory=dict)
-    """The file's own headers by role, where they are none of the usual ones."""
-    values: dict[Literal["pickup", "dropoff", "occupied", "vacant"], Label] = Field(default_factory=dict)
-    """The file's own words for these, where they are none of the usual ones."""
-    date_order: DateOrder | None = None
-    times_in_utc: bool = False
-    zones: OptionalPath = None
-    zone_column: Label | None = None
-    traces: OptionalPath = None
-    trace_columns: dict[str, Label] = Field(default_factory=dict)
-    vehicle_per_file: bool = False
-    polyline_seconds: float = Field(default=15.0, gt=0, le=3600)
-
-    @field_validator("columns", "trace_columns")
-    @classmethod
-    def _check_roles(cls, columns: dict[str, str]) -> dict[str, str]:
-        if unknown := columns.keys() - USUAL_HEADERS.keys():
-            raise ValueError(f"{min(unknown)!r} is no role; the roles are: {', '.join(USUAL_HEADERS)}")
-        return columns
 
 
 def _read_moment(text: Any) -> Any:

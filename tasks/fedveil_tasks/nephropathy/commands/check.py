@@ -15,9 +15,10 @@ from fedveil_tasks.nephropathy import catalogue as catalogues
 from fedveil_tasks.nephropathy.catalogue import MODALITIES
 from fedveil_tasks.nephropathy.images.decoding import decode, read_file
 from fedveil_tasks.nephropathy.reading.charts import Charts, date_of
+from fedveil_tasks.nephropathy.reading.format import ClinicalFormat
 from fedveil_tasks.nephropathy.reading.hospital import inspect_charts, read_site
 from fedveil_tasks.nephropathy.reading.patient_table import PATIENTS
-from fedveil_tasks.nephropathy.source import ClinicalFormat, NephropathySource
+from fedveil_tasks.nephropathy.source import NephropathySource
 
 _PROGRESS_IMAGES = 2000
 _THUMBNAIL = 16

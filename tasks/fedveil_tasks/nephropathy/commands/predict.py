@@ -16,15 +16,15 @@ from fedveil.learning.device import choose_device
 from fedveil.models.file import ModelFile
 from fedveil.models.folder import open_model
 from fedveil_client.serving.studies import open_study
+from fedveil_tasks.nephropathy import formats
 from fedveil_tasks.nephropathy.images.store import ImageStore
 from fedveil_tasks.nephropathy.pages.report import render_report
-from fedveil_tasks.nephropathy.predicting import formats
 from fedveil_tasks.nephropathy.predicting.assessor import Assessment, Assessor, spec_of
 from fedveil_tasks.nephropathy.predicting.calibration import calibrated
 from fedveil_tasks.nephropathy.predicting.table import assess_table
+from fedveil_tasks.nephropathy.reading.format import ClinicalFormat
 from fedveil_tasks.nephropathy.reading.hospital import read_charts
 from fedveil_tasks.nephropathy.serving.predictions import PredictionService
-from fedveil_tasks.nephropathy.source import ClinicalFormat
 from fedveil_tasks.nephropathy.spec import NOTICE
 
 _ROWS_SHOWN = 20

@@ -14,8 +14,8 @@ from safetensors.torch import load
 from torch import nn
 
 from fedveil.errors import FedveilError
+from fedveil_tasks.nephropathy.backbones import PRETRAINED
 from fedveil_tasks.nephropathy.images.decoding import Pixels
-from fedveil_tasks.nephropathy.images.networks import PRETRAINED
 from fedveil_tasks.nephropathy.spec import Images
 
 _WEIGHTS = "model.safetensors"

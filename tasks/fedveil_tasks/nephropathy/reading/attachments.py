@@ -12,11 +12,11 @@ from fedveil.tables.loading import Loaded, Table, load
 from fedveil.tables.staging import staged
 from fedveil_tasks.nephropathy.catalogue import ID_HEADERS, Modality
 from fedveil_tasks.nephropathy.reading.charts import DAYS_PER_YEAR, Events
+from fedveil_tasks.nephropathy.reading.format import Attachment
 from fedveil_tasks.nephropathy.reading.image_files import images_by_patient, within
 from fedveil_tasks.nephropathy.reading.patient_table import read_feature, select_features
 from fedveil_tasks.nephropathy.reading.reader import Reader
 from fedveil_tasks.nephropathy.reading.values import choice_key
-from fedveil_tasks.nephropathy.source import Attachment
 
 _WHEN = {
     "date": ("date", "datetime", "charttime", "chartdate", "collected", "collection_date", "taken", "note_date"),

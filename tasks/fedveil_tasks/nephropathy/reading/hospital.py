@@ -13,10 +13,10 @@ from fedveil_tasks.nephropathy.catalogue import MODALITIES, Catalogue
 from fedveil_tasks.nephropathy.reading.attachments import Attachments
 from fedveil_tasks.nephropathy.reading.charts import Charts, Events, day_of
 from fedveil_tasks.nephropathy.reading.facts import holds_facts, read_facts
+from fedveil_tasks.nephropathy.reading.format import ClinicalFormat, HospitalExport
 from fedveil_tasks.nephropathy.reading.opt_out import read_opt_outs
 from fedveil_tasks.nephropathy.reading.patient_table import MAX_VISITS, load_patient_table, read_visits
 from fedveil_tasks.nephropathy.reading.reader import Reader
-from fedveil_tasks.nephropathy.source import ClinicalFormat, NephropathySource
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +67,7 @@ def _charts(
     return charts.select(~is_out) if is_out.any() else charts
 
 
-def read_site(source: NephropathySource, *, examines: bool) -> Charts:
+def read_site(source: HospitalExport, *, examines: bool) -> Charts:
     """It fails for what the headers and settings lack, and never for what one row holds."""
     charts = _charts(source.path, source, source.definitions, Scrutiny.SITE if examines else Scrutiny.JOB)
     if not charts.has_ids:
@@ -83,7 +83,7 @@ def read_site(source: NephropathySource, *, examines: bool) -> Charts:
     return charts
 
 
-def inspect_site(source: NephropathySource) -> Charts:
+def inspect_site(source: HospitalExport) -> Charts:
     charts = read_site(source, examines=True)
     log.info("Read %d rows of patients. `fedveil site check` tells more.", len(charts.visits))
     for warning in charts.findings.warnings():

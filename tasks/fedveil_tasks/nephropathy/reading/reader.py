@@ -17,9 +17,9 @@ from fedveil_tasks.nephropathy.catalogue import Catalogue, unit_key
 from fedveil_tasks.nephropathy.reading import values
 from fedveil_tasks.nephropathy.reading.charts import Integers, Mask, Numbers, Texts
 from fedveil_tasks.nephropathy.reading.findings import Findings
+from fedveil_tasks.nephropathy.reading.format import ClinicalFormat
 from fedveil_tasks.nephropathy.reading.ids import PATIENT_MACRO
 from fedveil_tasks.nephropathy.reading.values import Cells, Coded
-from fedveil_tasks.nephropathy.source import ClinicalFormat
 
 _MACROS = r"""
 -- The date as it is written, whatever offset follows it.

@@ -10,9 +10,9 @@ from pathlib import Path
 from fedveil.errors import FedveilError
 from fedveil_tasks.nephropathy.catalogue import Catalogue
 from fedveil_tasks.nephropathy.reading.charts import Charts
+from fedveil_tasks.nephropathy.reading.format import ClinicalFormat
 from fedveil_tasks.nephropathy.reading.hospital import read_charts
 from fedveil_tasks.nephropathy.reading.patient_table import MAX_VISITS
-from fedveil_tasks.nephropathy.source import ClinicalFormat
 
 
 def rows_as_csv(rows: Sequence[Mapping[str, object]]) -> bytes:

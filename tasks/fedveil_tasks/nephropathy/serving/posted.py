@@ -6,8 +6,8 @@ from fedveil.errors import FedveilError
 from fedveil.tables.headers import simplify
 from fedveil_tasks.nephropathy.catalogue import Catalogue
 from fedveil_tasks.nephropathy.reading.charts import Charts
+from fedveil_tasks.nephropathy.reading.format import ClinicalFormat
 from fedveil_tasks.nephropathy.reading.rows import read_from_memory, rows_as_csv
-from fedveil_tasks.nephropathy.source import ClinicalFormat
 
 MAX_BODY_BYTES = 2**22
 MAX_ROWS = 10_000

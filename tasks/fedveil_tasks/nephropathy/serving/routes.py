@@ -9,8 +9,8 @@ from fastapi.responses import HTMLResponse
 from pydantic import BaseModel, Field
 
 from fedveil_client.serving.app import guarded_app
+from fedveil_tasks.nephropathy import formats
 from fedveil_tasks.nephropathy.pages.templates import fill
-from fedveil_tasks.nephropathy.predicting import formats
 from fedveil_tasks.nephropathy.predicting.assessor import Assessment
 from fedveil_tasks.nephropathy.reading.charts import Charts
 from fedveil_tasks.nephropathy.serving.posted import MAX_BODY_BYTES, read_posted

@@ -19,9 +19,9 @@ from fedveil_tasks.taxi.forecasting import formats, from_export
 from fedveil_tasks.taxi.forecasting.forecaster import Forecaster, Outlook
 from fedveil_tasks.taxi.maps.page import render_map
 from fedveil_tasks.taxi.maps.views import forecast_view
+from fedveil_tasks.taxi.reading.format import TripFormat
 from fedveil_tasks.taxi.serving.forecasts import ForecastService
 from fedveil_tasks.taxi.serving.scorecard import keep_forecasts
-from fedveil_tasks.taxi.source import TripFormat
 
 _BUSIEST = 10
 

@@ -18,7 +18,8 @@ from fedveil_tasks.taxi.maps.page import render_map
 from fedveil_tasks.taxi.maps.views import export_view
 from fedveil_tasks.taxi.overview import Overview
 from fedveil_tasks.taxi.reading.export import examine_trips
-from fedveil_tasks.taxi.source import Coverage, TaxiSource, TripFormat
+from fedveil_tasks.taxi.reading.format import TripFormat
+from fedveil_tasks.taxi.source import Coverage, TaxiSource
 from fedveil_tasks.taxi.spec import DEFAULT_CELL_METRES, TaxiSpec, Timezone
 
 _LARGE_FILE_BYTES = 50 * 2**20

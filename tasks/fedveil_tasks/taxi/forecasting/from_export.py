@@ -14,8 +14,9 @@ from fedveil_tasks.taxi.forecasting.forecaster import Forecaster
 from fedveil_tasks.taxi.forecasting.recent import Recent
 from fedveil_tasks.taxi.grid import ALWAYS_OPEN
 from fedveil_tasks.taxi.reading.export import examine_trips
+from fedveil_tasks.taxi.reading.format import TripFormat
 from fedveil_tasks.taxi.reading.zones import Zones
-from fedveil_tasks.taxi.source import DEFAULT_STALE_HOURS, TripFormat
+from fedveil_tasks.taxi.source import DEFAULT_STALE_HOURS
 from fedveil_tasks.taxi.spec import TaxiSpec
 from fedveil_tasks.taxi.trips import Trips
 

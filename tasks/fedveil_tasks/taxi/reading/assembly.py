@@ -11,11 +11,11 @@ from fedveil.tables.loading import Loaded
 from fedveil.tables.repeats import Keys, find_repeats
 from fedveil_tasks.taxi.reading import traces
 from fedveil_tasks.taxi.reading.clock import Stamps
+from fedveil_tasks.taxi.reading.format import TripFormat
 from fedveil_tasks.taxi.reading.selection import START_ROLES, RowKind
 from fedveil_tasks.taxi.reading.times import read_stamps
 from fedveil_tasks.taxi.reading.traces import JOIN_SECONDS, NO_ROW, Fixes, Rows
 from fedveil_tasks.taxi.reading.zones import Zones
-from fedveil_tasks.taxi.source import TripFormat
 from fedveil_tasks.taxi.trips import Degrees, Mask, Times, Trips
 
 _NO_TIME = np.datetime64("NaT", "s")

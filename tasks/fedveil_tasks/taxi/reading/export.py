@@ -16,11 +16,11 @@ from fedveil.tables.format import DateOrder
 from fedveil.tables.loading import Loaded, connect, explaining, load
 from fedveil_tasks.taxi.reading.assembly import Assembly
 from fedveil_tasks.taxi.reading.checks import advice_for, refuse_other_rows, require_places, require_zones
+from fedveil_tasks.taxi.reading.format import TripFormat
 from fedveil_tasks.taxi.reading.selection import ExportSelection, RowKind, wanted_in_export, wanted_in_traces
 from fedveil_tasks.taxi.reading.times import require_clock
 from fedveil_tasks.taxi.reading.traces import Rows
 from fedveil_tasks.taxi.reading.zones import Zones, read_zones
-from fedveil_tasks.taxi.source import TripFormat
 from fedveil_tasks.taxi.trips import Trips
 
 log = logging.getLogger(__name__)

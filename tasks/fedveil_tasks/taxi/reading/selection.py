@@ -7,7 +7,7 @@ from fedveil.errors import FedveilError
 from fedveil.tables.headers import Wanted, simplify
 from fedveil.tables.loading import Table
 from fedveil_tasks.taxi.reading import columns as names
-from fedveil_tasks.taxi.source import TripFormat
+from fedveil_tasks.taxi.reading.format import TripFormat
 
 _TIME_ROLES = ("pickup_time", "pickup_date", "time", "date")
 _PLACE_ROLES = ("pickup_lat", "lat", "pickup_point", "polyline", "pickup_zone", "zone")

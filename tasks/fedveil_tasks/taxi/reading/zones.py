@@ -13,7 +13,7 @@ from fedveil.tables.faults import Fault, Scrutiny
 from fedveil.tables.format import TableFormat
 from fedveil.tables.headers import Wanted
 from fedveil.tables.loading import Table, connect, explaining, load
-from fedveil_tasks.taxi.source import TripFormat
+from fedveil_tasks.taxi.reading.format import TripFormat
 from fedveil_tasks.taxi.trips import Degrees
 
 MAX_GEOJSON_BYTES = 100 * 2**20
