@@ -24,6 +24,7 @@ from fedveil_cli.commands import job as job_commands
 from fedveil_cli.commands import local as local_commands
 from fedveil_cli.commands import privacy as privacy_commands
 from fedveil_cli.commands import site as site_commands
+from fedveil_cli.commands import task as task_group
 from fedveil_cli.enrolment import commands as enrolment_commands
 from fedveil_cli.options import Logs, Metrics, ServerConfig
 
@@ -34,6 +35,7 @@ app.add_typer(server_app, name="server")
 app.add_typer(site_commands.app, name="site")
 app.add_typer(job_commands.app, name="job")
 app.add_typer(privacy_commands.app, name="privacy")
+app.add_typer(task_group.app, name="task")
 local_commands.add_to(app)
 
 

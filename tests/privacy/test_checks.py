@@ -219,5 +219,5 @@ def test_an_example_that_would_raise_or_gives_nan_is_not_scored(name):
     build, _, value, _ = RAISING[name]
     model, _, features, _ = build()
     features[2, 0] = value
-    _, rows, is_filled = outputs_for_all(model, Table(features, torch.arange(6), 6), Randomness.insecure_from_seed(0))
-    assert sorted(rows[is_filled].tolist()) == [0, 1, 3, 4, 5]
+    outputs, rows, _ = outputs_for_all(model, Table(features, torch.arange(6), 6), Randomness.insecure_from_seed(0))
+    assert rows[outputs.reshape(6, -1).isnan().any(1)].tolist() == [2]

@@ -27,4 +27,4 @@ def exact_validation(task, records, plan, statistics, model):
 
 def _sum(task, statistic, scorer, table, model):
     outputs = outputs_for_all(model, table, Randomness.insecure_from_seed(0))
-    return sum_of_scores(statistic, scorer, *outputs, is_vectorised=task.is_vectorised)
+    return sum_of_scores(statistic, scorer, *outputs)

@@ -109,10 +109,12 @@ def compare(
 
 def add_to(app: Typer) -> None:
     for command in (local, compare):
-        _add(app, command)
+        add_for_job(app, command)
 
 
-def _add(app: Typer, command: Command) -> None:
+def add_for_job(app: Typer, command: Command) -> None:
+    """Adds a command that takes a job's file, and the options of that job's task."""
+
     def choose(given: Mapping[str, Any], rest: list[str]) -> tuple[str | None, Command]:
         # An option that the first parse does not know leaves its value among the words, perhaps before the job.
         task = next(filter(None, map(_task_of, filter(None, [given["job_file"], *rest]))), None)

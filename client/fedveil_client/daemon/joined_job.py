@@ -159,7 +159,7 @@ class JoinedJob:
         assert statistic is not None
         scorer = task.validation_loss if purpose == VALIDATION else task.scorer(summary)
         outputs = outputs_for_all(self._network, table, randomness)
-        return sum_of_scores(statistic, scorer, *outputs, is_vectorised=task.is_vectorised)
+        return sum_of_scores(statistic, scorer, *outputs)
 
     def _release_statistic(self, name: str, rows: Contributions) -> Vector:
         release, exact = self._plan.release_of(name), clipped_sum(self._task.sensitivities.by_name[name].bound, rows)

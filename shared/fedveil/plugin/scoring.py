@@ -1,49 +1,68 @@
 """Sums a task's scores over held-out examples. The task sees one example at a time, and the core clips each."""
 
-from contextlib import suppress
-
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from fedveil.errors import FedveilError
 from fedveil.plugin.task import Scorer
 from fedveil.privacy.bounds import Bound, Vector
 from fedveil.privacy.dpsgd.arithmetic import private_arithmetic
+from fedveil.privacy.dpsgd.per_example import output_program
+from fedveil.privacy.dpsgd.program import Program
+from fedveil.privacy.dpsgd.table import Features, inputs_of
 from fedveil.privacy.sensitivity import Statistic
 
-_NUMBERS_AT_ONCE = 2**19
 
+def sum_of_scores(statistic: Statistic, scorer: Scorer, outputs: Tensor, labels: Tensor, is_filled: Tensor) -> Vector:
+    """The statistic's exact value. A slot that is not filled adds nothing, and takes as much work as any other.
 
-@torch.no_grad()
-def sum_of_scores(
-    statistic: Statistic, scorer: Scorer, outputs: Tensor, labels: Tensor, is_filled: Tensor, *, is_vectorised: bool
-) -> Vector:
-    """The statistic's exact value. A slot that is not filled adds nothing, and takes as much work as any other."""
+    An example whose outputs are NaN, or on which the scorer would raise, adds the least that the bound allows. It must
+    not just drop out, since in a fixed table that could move the sum by more than the bound's diameter.
+    """
     bound = statistic.bound
     assert isinstance(bound, Bound)
-    total, step = np.zeros(bound.size), max(_NUMBERS_AT_ONCE // bound.size, 1)
-    score_all = _all_at_once if is_vectorised else score_each
+    program, total = score_program(scorer, outputs, labels, bound.size), np.zeros(bound.size)
     with private_arithmetic():
-        for *examples, counts in zip(outputs.split(step), labels.split(step), is_filled.split(step), strict=True):
-            total += (
-                bound.clip(score_all(scorer, examples[0], examples[1], bound.size)) * counts.numpy()[:, None]
-            ).sum(0)
+        for own, truth, counts in zip(
+            *(each.split(program.rows_at_once) for each in (outputs, labels, is_filled)), strict=True
+        ):
+            scores, is_usable = program.run((own, truth, truth))
+            is_usable = is_usable & ~_has_nan(own)
+            total += (bound.clip(torch.where(is_usable[:, None], scores, 0).numpy()) * counts.numpy()[:, None]).sum(0)
     return total
 
 
-def score_each(scorer: Scorer, outputs: Tensor, labels: Tensor, size: int) -> Vector:
-    """Each example's scores, unclipped. They are NaN where the scorer raises or gives another number of values."""
-    rows = np.full((len(outputs), size), np.nan)
-    for row, output, label in zip(rows, outputs, labels, strict=True):
-        with suppress(Exception):
-            row[:] = scorer(output[None].clone(), label[None].clone()).reshape(size).numpy()
-    return rows
+def score_program(scorer: Scorer, outputs: Tensor, labels: Tensor, size: int) -> Program:
+    """Runs the scorer as a model is run, so that no example changes its time or makes it raise.
 
-
-def _all_at_once(scorer: Scorer, outputs: Tensor, labels: Tensor, size: int) -> Vector:
+    Raises FedveilError if that cannot be done. Only the shapes and types of `outputs` and `labels` are used.
+    """
     try:
-        return torch.vmap(lambda output, label: scorer(output[None], label[None]).reshape(size))(
-            outputs, labels
-        ).numpy()
-    except Exception:
-        return score_each(scorer, outputs, labels, size)
+        return output_program(_Scores(scorer, size), (outputs, labels), labels)
+    except FedveilError as error:
+        raise FedveilError(str(error).replace(f"The model ({_Scores.__name__})", "A score")) from error
+
+
+def outputs_in_order(model: nn.Module, features: Features) -> Tensor:
+    """The model's outputs for each row on its own, and NaN where it would raise. It is for results that stay local."""
+    inputs = inputs_of(features)
+    no_labels = torch.zeros(len(inputs[0]))
+    program = output_program(model, inputs, no_labels)
+    parts = zip(*(each.split(program.rows_at_once) for each in (*inputs, no_labels)), strict=True)
+    outputs, is_usable = (torch.cat(each) for each in zip(*map(program.run, parts), strict=True))
+    outputs[~is_usable] = torch.nan
+    return outputs
+
+
+def _has_nan(rows: Tensor) -> Tensor:
+    return rows.isnan().unsqueeze(-1).flatten(1).any(1)
+
+
+class _Scores(nn.Module):
+    def __init__(self, scorer: Scorer, size: int) -> None:
+        super().__init__()
+        self._scorer, self._size = scorer, size
+
+    def forward(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        return self._scorer(outputs, labels).reshape(1, self._size).double()

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import Literal
 
 import numpy as np
 import torch
@@ -74,9 +74,6 @@ class Records:
 class Task:
     """The work of one job. A task without a model needs only `read`."""
 
-    is_vectorised: ClassVar[bool] = False
-    """Whether `scorer` and `validation_loss` run under torch.func.vmap and never raise. That is far quicker."""
-
     def __init__(self, sensitivities: Sensitivities) -> None:
         self.sensitivities = sensitivities
 
@@ -109,6 +106,9 @@ class Task:
                 name = statistic.name if statistic.summed == 1 else f"{statistic.name}_{number}"
                 figures[name] = Estimate(value, value - margin, value + margin)
         return figures
+
+    def check(self, *, evaluates: bool) -> None:
+        """Raises FedveilError if the task's own code would fail the job. It runs before any budget is spent."""
 
     def check_summary(self, plan: Plan, summary: Vector, sites: int) -> None:
         """Raises FedveilError if the summary shows that there is nothing to learn from."""

@@ -13,6 +13,7 @@ from fedveil.job import Job
 from fedveil.models.file import ModelFile
 from fedveil.plugin.spec import TaskSpec
 from fedveil.plugin.task import Records, Statistics
+from fedveil.plugin.units import Mask
 from fedveil.privacy.plan import Plan
 
 
@@ -72,8 +73,13 @@ class Simulation(Protocol):
     def resplit(self, step: int) -> "Simulation":
         """For the spec's `resplit`, without reading the file again."""
 
-    def write_site(self, site: str, folder: Path) -> dict[str, Any]:
-        """Writes one site's records, and no others, and returns the keys of a Source that reads them."""
+    def count_units(self, site: str) -> int: ...
+
+    def write_site(self, site: str, folder: Path, units: Mask | None = None) -> dict[str, Any]:
+        """Writes one site's records, and no others, and returns the keys of a Source that reads them.
+
+        `units` says which of the site's units to keep, so that `task check` can make neighbouring data sets.
+        """
 
     def records(self, site: str) -> Records:
         """What the site's daemon would read from the files of `write_site`."""

@@ -44,6 +44,11 @@ def frame_as_file(frame: "pd.DataFrame") -> Iterator[Path]:
             raise FedveilError(message.replace(str(path), name)) from None
 
 
+def write_parquet(frame: "pd.DataFrame", path: Path) -> None:
+    """Writes the frame as `frame_as_file` does. It may have no rows."""
+    _write_parquet({str(name): _plain(cells) for name, cells in frame.items()}, path.absolute())
+
+
 def _columns_of(frame: "pd.DataFrame") -> dict[str, "pd.Series"]:
     columns = [(_header_of(label), cells) for label, cells in frame.items()]
     taken = {header.lower() for header, _ in columns}

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 
 class Nephropathy(NephropathySpec):
+    """Diabetic kidney disease and its progression, from records, notes and images."""
+
     source = NephropathySource
     simulation = "fedveil_tasks.nephropathy.simulation:PatientSimulation"
     predictor = "fedveil_tasks.nephropathy.predictor:NephropathyModel"

@@ -24,7 +24,7 @@ from fedveil_tasks.nephropathy.images.store import ImageStore
 from fedveil_tasks.nephropathy.model import by_year, predict
 from fedveil_tasks.nephropathy.pages.report import render_report
 from fedveil_tasks.nephropathy.personal import personalise
-from fedveil_tasks.nephropathy.reading.charts import Charts
+from fedveil_tasks.nephropathy.reading.charts import Charts, Mask
 from fedveil_tasks.nephropathy.reading.format import ClinicalFormat
 from fedveil_tasks.nephropathy.reading.hospital import read_charts
 from fedveil_tasks.nephropathy.reading.patient_table import PATIENTS
@@ -75,11 +75,17 @@ class PatientSimulation:
         other._split_by(self._spec.resplit(step))
         return other
 
-    def write_site(self, site: str, folder: Path) -> dict[str, Any]:
+    def count_units(self, site: str) -> int:
+        return len(np.unique(self._charts[site].visits.patient))
+
+    def write_site(self, site: str, folder: Path, units: Mask | None = None) -> dict[str, Any]:
+        charts = self._charts[site]
+        if units is not None:
+            charts = charts.select(units[np.unique(charts.visits.patient, return_inverse=True)[1]])
         (folder / "catalogue.toml").write_text(self._spec.catalogue_text, encoding="utf-8")
         keys = {"catalogue": "catalogue.toml", "cohort": self._spec.cohorts[0]}
         keys |= {"encoders": str(self._layout.encoders)} if self._layout.encoders else {}
-        return write_charts(self._charts[site], folder) | keys
+        return write_charts(charts, folder) | keys
 
     def records(self, site: str) -> PatientRecords:
         return self._records[site]

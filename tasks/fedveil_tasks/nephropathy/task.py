@@ -39,8 +39,6 @@ _FROZEN_ENCODER_BYTES = 500_000_000
 
 
 class NephropathyTask(Task):
-    is_vectorised = True
-
     def __init__(self, spec: NephropathySpec) -> None:
         super().__init__(sensitivities_of(spec))
         self._spec = spec

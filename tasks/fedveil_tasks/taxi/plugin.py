@@ -18,6 +18,8 @@ _WIDEST_OFFSET = timedelta(days=2)
 
 
 class Taxi(TaxiSpec):
+    """The level of demand for taxis in each cell of a city's grid, from companies' trips."""
+
     source = TaxiSource
     simulation = "fedveil_tasks.taxi.simulation:TaxiSimulation"
     predictor = "fedveil_tasks.taxi.predictor:TaxiModel"

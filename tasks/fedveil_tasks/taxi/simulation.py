@@ -31,7 +31,7 @@ from fedveil_tasks.taxi.sensitivity import LEVEL_COUNTS
 from fedveil_tasks.taxi.source import Coverage
 from fedveil_tasks.taxi.spec import TaxiSpec
 from fedveil_tasks.taxi.tally import Tally
-from fedveil_tasks.taxi.trips import write_trips
+from fedveil_tasks.taxi.trips import Mask, write_trips
 
 _EXPLANATION = (
     "Exact: forecasts for the next slot, on every used cell in the held-out slots, scored here and outside epsilon.\n"
@@ -97,9 +97,12 @@ class TaxiSimulation:
     def resplit(self, step: int) -> "TaxiSimulation":
         raise TypeError("trips are split by date")
 
-    def write_site(self, site: str, folder: Path) -> dict[str, Any]:
+    def count_units(self, site: str) -> int:
+        return len(self._trips[site])
+
+    def write_site(self, site: str, folder: Path, units: Mask | None = None) -> dict[str, Any]:
         path = folder / "trips.parquet"
-        write_trips(path, self._trips[site])
+        write_trips(path, self._trips[site] if units is None else self._trips[site].select(units))
         declared = self._coverage[site].model_dump(mode="json", exclude_defaults=True)
         return {"path": path.name, "timezone": self._grid.spec.timezone, **declared}
 

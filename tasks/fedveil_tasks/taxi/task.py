@@ -25,8 +25,6 @@ log = logging.getLogger(__name__)
 
 
 class TaxiTask(Task):
-    is_vectorised = True
-
     def __init__(self, spec: TaxiSpec) -> None:
         super().__init__(sensitivities_of(spec))
         self._spec = spec

@@ -57,14 +57,16 @@ class Batches:
 def outputs_for_all(model: nn.Module, table: Table, randomness: Randomness) -> tuple[Tensor, Tensor, Tensor]:
     """Runs the model in eval mode on one row of each unit, on its own.
 
-    Gives each slot's outputs, its labels and whether it holds a unit, on the CPU. A unit on which the model would
-    raise, or gives NaN, counts as absent.
+    Gives each slot's outputs, its labels and whether it holds a unit, on the CPU. The outputs are NaN where the model
+    would raise.
     """
     program, passes = output_program(model, *table.no_rows()), []
     batches = Batches(table, 1, program.rows_at_once)
     with private_arithmetic():
         for features, labels, is_filled in batches.filled(batches.draw(randomness)):
             outputs, is_usable = program.run((*inputs_of(features), labels), randomness)
-            passes.append((outputs, labels, is_filled & is_usable))
+            passes.append(
+                (outputs.masked_fill(~is_usable.view(-1, *[1] * (outputs.dim() - 1)), torch.nan), labels, is_filled)
+            )
     outputs, labels, is_filled = (torch.cat(parts).cpu() for parts in zip(*passes, strict=True))
     return outputs, labels, is_filled

@@ -1,0 +1,53 @@
+"""One site's units for a table task: which of them a job reads, and what each of those gives."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedveil.plugin.register import Register
+from fedveil.plugin.table.contract import TableContract
+from fedveil.plugin.table.examples import Examples, Troubles, contributions_of, examples_of
+from fedveil.plugin.table.sums import UNIT_COUNT
+from fedveil.plugin.units import Fold, Holdout, Mask, UnitRecords
+from fedveil.privacy.bounds import Vector
+from fedveil.tables.units import Units
+
+
+class TableRecords(UnitRecords):
+    def __init__(
+        self, task: TableContract, ids: Sequence[str], examples: Examples | None, contributions: dict[str, Vector]
+    ) -> None:
+        # Not a method: a cycle of references would keep the records past the time that is set aside for freeing them.
+        def fetch(units: Mask, device: torch.device) -> tuple[tuple[Tensor, ...], Tensor]:
+            assert examples is not None
+            chosen = torch.from_numpy(units)
+            return tuple(each[chosen].to(device) for each in examples.features), examples.labels[chosen].to(device)
+
+        holdout = Holdout(task.split_seed, Fold[task.evaluate_on.upper()], task.held_out)
+        rows = examples.is_usable.astype(np.int64) if examples else np.zeros(len(ids), np.int64)
+        super().__init__(ids, rows, fetch, holdout, UNIT_COUNT, contributions)
+        self.ids, self.examples, self.contributions = ids, examples, contributions
+
+    @staticmethod
+    def of(task: TableContract, units: Units, troubles: Troubles) -> "TableRecords":
+        examples = examples_of(task, units, troubles) if task.has_model() else None
+        return TableRecords(task, units.ids, examples, contributions_of(task, units, troubles))
+
+
+def in_cohorts(task: TableContract, units: Units, troubles: Troubles, register: Register | None) -> Units:
+    """The units that the job reads. A unit stays in the cohort in which a job first found it."""
+    if not task.cohorts:
+        return units
+    first_seen = units.columns.frame[task.date_column].groupby(units.owners).min().to_numpy().astype("datetime64[D]")
+    if register:
+        pinned = np.array(register.pinned(units.ids), "datetime64[D]")
+        first_seen = np.where(np.isnat(pinned), first_seen, pinned)
+    is_named = np.zeros(len(units), bool)
+    for days in task.partitions().training:
+        is_named |= (first_seen >= np.datetime64(days.first)) & (first_seen < np.datetime64(days.end))
+    if register:
+        register.pin({units.ids[unit]: int(first_seen[unit].astype(int)) for unit in np.flatnonzero(is_named)})
+    troubles.count("have no date in the job's cohorts, and are left out", int((~is_named).sum()))
+    return units.select(is_named)

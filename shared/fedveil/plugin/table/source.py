@@ -1,0 +1,53 @@
+"""A site's [datasets.NAME] table for a table task. Quick to import."""
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from fedveil.errors import FedveilError
+from fedveil.plugin import register
+from fedveil.plugin.discovery import task_named
+from fedveil.plugin.source import Source
+from fedveil.plugin.table.contract import TableContract
+from fedveil.tables.faults import Scrutiny
+from fedveil.tables.schema import ColumnFormat, Schema
+
+log = logging.getLogger(__name__)
+
+
+class TableSource(ColumnFormat, Source):
+    detected_keys = ("date_order",)
+
+    @property
+    def table_schema(self) -> Schema:
+        task = task_named(self.task)
+        assert issubclass(task, TableContract)
+        try:
+            return task.table_schema()
+        except ValueError as error:
+            raise FedveilError(f"The task {self.task} is faulty: {error}.") from None
+
+    def for_the_record(self) -> dict[str, Any]:
+        """The table, with the headers that this version of the task takes ids and dates from."""
+        schema = self.table_schema
+        headers = schema.headers_in(self)
+        deciding = {"unit_column": schema.unit_column, "date_column": schema.date_column}
+        return super().for_the_record() | {key: name and headers[name] for key, name in deciding.items()}
+
+    @classmethod
+    def pins(cls, recorded: Mapping[str, Any]) -> dict[str, Any]:
+        # The encoding decides how an id is spelt.
+        keys = ("header", "encoding", "unit_column", "date_column")
+        return super().pins(recorded) | {key: recorded.get(key) for key in keys}
+
+    def check_stored(self, workspace: Path, key_file: Path) -> None:
+        register.check_key(workspace, key_file)
+
+    def inspect(self) -> Self:
+        from fedveil.tables.columns import read_columns
+
+        columns = read_columns(self.path, self.table_schema, self, Scrutiny.SITE)
+        for note in columns.notes:
+            log.warning("%s", note)
+        return self.model_copy(update={"date_order": columns.date_order})

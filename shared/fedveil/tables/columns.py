@@ -1,0 +1,183 @@
+"""Reads the columns that a task declares into a DataFrame, and counts what could not be read."""
+
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from fedveil.errors import FedveilError
+from fedveil.tables import values
+from fedveil.tables.date_order import DateVote
+from fedveil.tables.dates import define_stamp
+from fedveil.tables.faults import Fault, Scrutiny
+from fedveil.tables.format import DateOrder
+from fedveil.tables.headers import Wanted
+from fedveil.tables.ids import SPELLING
+from fedveil.tables.loading import Loaded, Table, connect, load
+from fedveil.tables.repeats import find_repeats
+from fedveil.tables.schema import MAX_ROWS, MAX_ROWS_OF_ONE, ColumnFormat, Kind, Schema
+from fedveil.tables.values import Mask
+
+Texts = NDArray[np.object_]
+_ID, _SITE = "id", "site"
+
+
+@dataclass(frozen=True)
+class Columns:
+    """A table's usable rows, in the order of the file."""
+
+    frame: pd.DataFrame
+    ids: Texts | None
+    """Each row's unit, in the one spelling of its id. None if each row is a unit."""
+    written_ids: Texts
+    """The same as the file has it, or else the row's number."""
+    sites: Texts
+    notes: list[str] = field(default_factory=list)
+    """What could not be read, for the operator. They quote no cell."""
+    date_order: DateOrder | None = None
+
+    def select(self, rows: Mask) -> "Columns":
+        return replace(
+            self,
+            frame=self.frame[rows].reset_index(drop=True),
+            ids=None if self.ids is None else self.ids[rows],
+            written_ids=self.written_ids[rows],
+            sites=self.sites[rows],
+        )
+
+
+def read_columns(
+    path: Path,
+    schema: Schema,
+    layout: ColumnFormat,
+    scrutiny: Scrutiny,
+    site_column: str | None = None,
+    *,
+    may_lack_columns: bool = False,
+) -> Columns:
+    """A cell that cannot be read becomes a missing value, and a row with a fault is left out.
+
+    With `may_lack_columns`, a declared column that the table lacks is absent from the frame.
+    """
+    headers = schema.headers_in(layout)
+    # A role is the column's name, so that messages can show it. The two roles of our own must stay apart from those.
+    roles = {name: f"{name} " if name in (_ID, _SITE) else name for name in schema.columns}
+    usual = {role: [headers[name]] for name, role in roles.items()}
+    usual |= {_ID: [headers[schema.unit_column]]} if schema.unit_column else {}
+    required = {role: name for name, role in roles.items() if not may_lack_columns}
+    required |= {_ID: schema.unit_column} if schema.unit_column else {}
+    wanted = Wanted(
+        usual,
+        {_SITE: site_column} if site_column else {},
+        [*([role] for role in required), list(usual)],
+        unit=_ID,
+        figures=[roles[name] for name, kind in schema.columns.items() if kind in (float, date)],
+    )
+    in_sql = {name: f"column_{number}" for number, name in enumerate(schema.columns)}
+
+    def select(table: Table) -> dict[str, str]:
+        for role, name in required.items():
+            if not table.has(role):
+                advice = f"Name it under `columns` in the site's settings, or pass --column {name}=HEADER."
+                raise table.lacks(role, advice)
+        selected = {in_sql[name]: table.text(role) for name, role in roles.items() if table.has(role)}
+        return selected | {role: table.text(role) for role in (_ID, _SITE) if table.has(role)}
+
+    with closing(connect()) as database:
+        loaded = load(database, "cells", path, wanted, layout, select, scrutiny)
+        found = {name: column for name, column in in_sql.items() if column in loaded.columns}
+        return _Reading(path, loaded, layout, scrutiny).columns(found, schema)
+
+
+class _Reading:
+    def __init__(self, path: Path, loaded: Loaded, layout: ColumnFormat, scrutiny: Scrutiny) -> None:
+        self._path, self._loaded, self._layout, self._scrutiny = path, loaded, layout, scrutiny
+        self._ids = self._texts(_ID, SPELLING.format(_ID)) if _ID in loaded.columns else None
+        self._is_kept = loaded.fetch("true")
+        self._notes: list[str] = []
+
+    def columns(self, found: Mapping[str, str], schema: Schema) -> Columns:
+        order = self._date_order([column for name, column in found.items() if schema.columns[name] is date])
+        self._leave_out_rows(order)
+        if date in schema.columns.values():
+            define_stamp(self._loaded, order)
+        numbers = np.arange(len(self._is_kept))
+        frame = pd.DataFrame(
+            {name: self._values(name, column, schema.columns[name]) for name, column in found.items()}, index=numbers
+        )
+        written = (numbers + 1).astype(object) if self._ids is None else self._texts(_ID, _ID)
+        return Columns(frame, self._ids, written, self._texts(_SITE, _SITE), self._notes, order).select(self._is_kept)
+
+    def _date_order(self, columns: list[str]) -> DateOrder | None:
+        """A job takes the stated order alone. Were it to vote, one unit could change how the others are read."""
+        vote = DateVote(self._layout.date_order, lambda text: repr("".join("n" if c.isdigit() else c for c in text)))
+        for column in columns if self._scrutiny is not Scrutiny.JOB else ():
+            vote.count(self._path, self._loaded, column)
+        vote.require_order(self._scrutiny)
+        return vote.order
+
+    def _leave_out_rows(self, order: DateOrder | None) -> None:
+        loaded = self._loaded
+        for fault, rows in loaded.faults().items():
+            self._note(rows, f"row(s) with {fault.cause}", leaves_out=fault > 0)
+        # Without ids, two rows that are alike may well be two people.
+        if self._ids is not None:
+            self._note(self._ids == "", "row(s) without an id", leaves_out=True)
+            keys = loaded.fetch(f"hash({SPELLING.format(_ID)})")
+            repeats = find_repeats(loaded, keys, self._is_kept, order, keyed_roles=[[_ID]], keeps_other_roles=True)
+            self._note(repeats, f"row(s) with {Fault.REPEAT.cause}", leaves_out=True)
+            ranks = pd.Series(self._is_kept).groupby(self._ids).cumsum().to_numpy()
+            why = f"row(s) past the limit of {MAX_ROWS_OF_ONE:,} for one id"
+            self._note(ranks > MAX_ROWS_OF_ONE, why, leaves_out=True)
+        if self._is_kept.sum() > MAX_ROWS:
+            raise FedveilError(f"{self._path} has more than the limit of {MAX_ROWS:,} rows.")
+
+    def _values(self, name: str, column: str, kind: Kind) -> Any:
+        loaded = self._loaded
+        if kind is str:
+            return self._texts(column, column)
+        read: Any
+        if isinstance(kind, tuple):
+            read, what = values.levels_in(loaded, column, kind), f"none of its levels ({', '.join(kind[:10])})"
+        elif kind is date:
+            read, what = values.dates_in(loaded, column), "no date (see `date_order`)"
+        else:
+            self._require_decimal_mark(name, column)
+            read, what = values.numbers_in(loaded, column, self._layout.decimal_comma), "no number"
+        stated = values.is_stated(loaded, column) & self._is_kept
+        unread = stated & pd.isna(read)
+        if self._scrutiny.refuses(self._count_units(unread), self._count_units(self._is_kept)):
+            raise FedveilError(f"In {self._path}, most of the column {name} is {what}.")
+        self._note(unread, f"value(s) of {name} that are {what}, and count as missing")
+        return read
+
+    def _require_decimal_mark(self, name: str, column: str) -> None:
+        if self._layout.decimal_comma is None and self._scrutiny is not Scrutiny.JOB:
+            unsure = self._count_units(values.is_ambiguous(self._loaded, column) & self._is_kept)
+            if self._scrutiny.refuses(
+                unsure, 0 if self._scrutiny is Scrutiny.PERSON else self._count_units(self._is_kept)
+            ):
+                raise FedveilError(
+                    f"In {self._path}, the column {name} has numbers such as 1,200, which could be 1.2 or 1200. Set "
+                    "decimal_comma in the site's settings, or pass --decimal-comma or --decimal-point."
+                )
+
+    def _note(self, rows: Mask, what: str, *, leaves_out: bool = False) -> None:
+        if (rows := rows & self._is_kept).any():
+            where = f"The first is in row {rows.argmax() + 1:,} below the header."
+            self._notes.append(f"{rows.sum():,} {what}{' are left out' if leaves_out else ''}. {where}")
+            self._is_kept = self._is_kept & ~rows if leaves_out else self._is_kept
+
+    def _count_units(self, rows: Mask) -> int:
+        return int(rows.sum()) if self._ids is None else len(set(self._ids[rows]))
+
+    def _texts(self, column: str, expression: str) -> Texts:
+        return self._loaded.fetch(f"coalesce({expression}, '')" if column in self._loaded.columns else "''").astype(
+            object
+        )

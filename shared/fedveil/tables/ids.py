@@ -1,0 +1,17 @@
+"""The one spelling of a unit's id, such as a patient's."""
+
+from contextlib import closing
+
+from fedveil.tables.loading import connect
+
+# A spreadsheet turns 007 into 7, and a column with a gap turns it into 7.0.
+SPELLING = r"""regexp_replace(nullif(trim(lower(tidy({})), E' \t\r\n'), ''), '^0*(\d+)([.,]0+)?$', '\1')"""
+"""SQL, with a place for the column."""
+
+
+def spell_ids(*ids: str) -> list[str | None]:
+    """Spells each as SPELLING does. A blank one becomes None."""
+    query = f"SELECT {SPELLING.format('id')} FROM unnest(?::VARCHAR[]) WITH ORDINALITY AS given(id, n) ORDER BY n"
+    with closing(connect()) as database:
+        found = database.execute(query, [[each.encode(errors="replace").decode() for each in ids]]).fetchall()
+    return [spelt for (spelt,) in found]
