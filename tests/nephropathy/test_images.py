@@ -2,6 +2,7 @@ import hashlib
 import io
 import os
 
+import gdcm
 import numpy as np
 import pytest
 import torch
@@ -15,8 +16,9 @@ from transformers import AutoConfig, AutoModel
 from fedveil.errors import FedveilError
 from fedveil_tasks.nephropathy.backbones import PRETRAINED
 from fedveil_tasks.nephropathy.examples import examples_of
-from fedveil_tasks.nephropathy.images import cache, decoding
+from fedveil_tasks.nephropathy.images import cache, decoding, dicom_process
 from fedveil_tasks.nephropathy.images.decoding import decode
+from fedveil_tasks.nephropathy.images.pictures import Flaw
 from fedveil_tasks.nephropathy.images.pretrained import FrozenEncoder
 from fedveil_tasks.nephropathy.images.store import ImageStore
 from fedveil_tasks.nephropathy.spec import Images
@@ -25,6 +27,7 @@ from support.hospital import CPU, TINY_CNN, examples_in, kidney_job, problems_in
 from support.oracle import DEVICES
 
 PIXELS = np.random.default_rng(0).integers(256, size=(32, 32, 3), dtype=np.uint8)
+GREY = PIXELS[..., 0].astype(np.uint16)
 CNN = Images(encoder="cnn", size=32)
 
 
@@ -33,10 +36,11 @@ def saved(pixels, form="PNG", **options):
     return content.getvalue()
 
 
-def dicom(pixels, kind, bits):
+def dicom(pixels, kind, bits, **fields):
     file = Dataset()
     file.SOPClassUID = SecondaryCaptureImageStorage
     file.set_pixel_data(pixels, kind, bits)
+    file.update(fields)
     file.save_as(content := io.BytesIO(), enforce_file_format=True)
     return content.getvalue()
 
@@ -51,6 +55,73 @@ def test_every_format_gives_the_same_picture():
         np.testing.assert_array_equal(decode(content, 32), [grey] * 3)
 
 
+def lookup_table(first, entries, bits):
+    table = Dataset()
+    table.add_new("LUTDescriptor", "US", [len(entries), first, bits])
+    table.add_new("LUTData", "US", list(entries))
+    return [table]
+
+
+@pytest.mark.parametrize(
+    ("stored", "fields"),
+    [
+        (GREY + 2000, {"WindowCenter": 2128, "WindowWidth": 256}),
+        (GREY + 2000, {"WindowCenter": [2128, 40], "WindowWidth": [256, 10]}),
+        (GREY * 2, {"RescaleSlope": 0.5, "RescaleIntercept": -128, "WindowCenter": 0, "WindowWidth": 256}),
+        (GREY + 500, {"VOILUTSequence": lookup_table(500, range(0, 4096, 16), 12)}),
+        (GREY, {"ModalityLUTSequence": lookup_table(0, range(0, 65536, 256), 16)}),
+        ((GREY.astype(np.int16) - 128) * 256, {}),
+    ],
+    ids=["window", "two windows", "rescaled", "VOI table", "modality table", "signed"],
+)
+def test_dicom_is_shown_through_its_transforms(stored, fields):
+    np.testing.assert_array_equal(decode(dicom(stored, "MONOCHROME2", 16, **fields), 32), [GREY] * 3)
+
+
+def compressed(folder, syntax):
+    (path := folder / "compressed.dcm").write_bytes(dicom(PIXELS, "RGB", 8))
+    reader, change, writer = gdcm.ImageReader(), gdcm.ImageChangeTransferSyntax(), gdcm.ImageWriter()
+    reader.SetFileName(str(path))
+    assert reader.Read()
+    change.SetTransferSyntax(gdcm.TransferSyntax(syntax))
+    change.SetInput(reader.GetImage())
+    assert change.Change()
+    writer.SetFileName(str(path))
+    writer.SetFile(reader.GetFile())
+    writer.SetImage(change.GetOutput())
+    assert writer.Write()
+    return path.read_bytes()
+
+
+@pytest.mark.parametrize("syntax", ["JPEGLosslessProcess14_1", "JPEGLSLossless", "JPEG2000Lossless", "RLELossless"])
+def test_losslessly_compressed_dicom_gives_the_same_picture(tmp_path, syntax):
+    content = compressed(tmp_path, getattr(gdcm.TransferSyntax, syntax))
+    np.testing.assert_array_equal(decode(content, 32), PIXELS.transpose(2, 0, 1))
+
+
+def test_a_transfer_syntax_without_a_decoder_is_named_as_the_cause(tmp_path):
+    content = compressed(tmp_path, gdcm.TransferSyntax.JPEGLSLossless)
+    assert decode(content.replace(b"1.2.840.10008.1.2.4.80", b"1.2.840.10008.1.2.4.92"), 32) is Flaw.NO_DECODER
+
+
+def test_a_decoder_that_dies_costs_that_patients_dicom_files_alone(files):
+    (path := files.folder / "a.dcm").write_bytes(dicom(PIXELS, "RGB", 8))
+    decode(path.read_bytes(), 32)
+    dicom_process._decoder_of(os.getpid())._process.kill()
+    numbers = ImageStore(None, None, CPU).enter(CNN, [("ann", str(path)), ("ann", str(path)), ("bob", str(path))])
+    assert numbers == [-Flaw.BREAKS_DECODER, -Flaw.BREAKS_DECODER, 1]
+
+
+def test_in_a_folder_dicom_needs_no_ending_and_any_other_file_is_counted(files):
+    (own := files.folder / "eyes" / "ann").mkdir(parents=True)
+    for name in ("1.2.840.7", "DICOMDIR", "IM01"):
+        (own / name).write_bytes(dicom(PIXELS, "RGB", 8))
+    (own / "scan.tif").write_bytes(saved(PIXELS, "TIFF"))
+    charts = files.charts("id,age\nann,50\n", fundus={"path": own.parent})
+    assert charts.images["fundus"].content.tolist() == [str(own / "1.2.840.7"), str(own / "IM01")]
+    assert problems_in(charts) == {"file(s) that are not JPEG, PNG or DICOM": [3]}
+
+
 def test_the_real_photographs_are_orange_discs_on_black():
     for name in ("fundus_full_size.jpg", "fundus_op_CONSTRUCTED.dcm"):
         pixels = decode(real_data(f"clinical/formats/{name}").read_bytes(), 224)
@@ -61,7 +132,7 @@ def test_the_real_photographs_are_orange_discs_on_black():
 
 def test_a_picture_past_the_limit_is_not_unpacked(monkeypatch):
     monkeypatch.setattr(decoding, "MAX_PIXELS", 32 * 32 - 1)
-    assert decode(saved(PIXELS), 32) is decode(dicom(PIXELS, "RGB", 8), 32) is None
+    assert decode(saved(PIXELS), 32) is decode(dicom(PIXELS, "RGB", 8), 32) is Flaw.TOO_LARGE
 
 
 def test_an_unreadable_image_is_counted_by_position_and_stops_nothing(files):

@@ -11,6 +11,7 @@ from torch import Tensor
 from fedveil.privacy.dpsgd.table import Rows, take
 from fedveil_tasks.nephropathy.cases import Attached, Cases
 from fedveil_tasks.nephropathy.catalogue import Feature, Modality
+from fedveil_tasks.nephropathy.images.pictures import Flaw
 from fedveil_tasks.nephropathy.images.store import ImageStore
 from fedveil_tasks.nephropathy.layout import SERIES, TEXT, Layout, pixels_of
 from fedveil_tasks.nephropathy.limits import images_within_limit, notes_within_limit
@@ -133,8 +134,9 @@ def _enter(cases: Cases, modality: Modality, images: Attached, settings: Images,
     entries, used, ids = np.zeros(len(images.contents), np.int64), np.unique(images.link_item), [*cases.charts.ids, ""]
     if modality in cases.charts.modalities:
         entries[used] = store.enter(settings, [(ids[images.patients[item]], images.contents[item]) for item in used])
-    images.count(cases.charts.findings, used[entries[used] == 0], modality, f"{modality} image(s) that cannot be read")
-    return entries
+    for flaw in Flaw:
+        images.count(cases.charts.findings, used[entries[used] == -flaw], modality, f"{modality} image(s) {flaw.cause}")
+    return entries.clip(min=0)
 
 
 def _latest(images: Attached, most: int) -> Attached:

@@ -14,6 +14,7 @@ from fedveil_client.serving.site import site_source
 from fedveil_tasks.nephropathy import catalogue as catalogues
 from fedveil_tasks.nephropathy.catalogue import MODALITIES
 from fedveil_tasks.nephropathy.images.decoding import decode, read_file
+from fedveil_tasks.nephropathy.images.pictures import Flaw
 from fedveil_tasks.nephropathy.reading.charts import Charts, date_of
 from fedveil_tasks.nephropathy.reading.format import ClinicalFormat
 from fedveil_tasks.nephropathy.reading.hospital import inspect_charts, read_site
@@ -74,14 +75,13 @@ def _count_readable(charts: Charts, modality: catalogues.Modality) -> int:
         (modality, events.content, events.position),
         (PATIENTS, in_table[in_table != ""], charts.visits.position[in_table != ""]),
     ):
-        failed = []
         for number, (file, position) in enumerate(zip(files, positions.tolist(), strict=True), start=1):
-            if decode(read_file(file) or b"", _THUMBNAIL) is None:
-                failed.append(position)
+            if isinstance(decoded := decode(read_file(file) or b"", _THUMBNAIL), Flaw):
+                charts.findings.count(where, f"{modality} image(s) {decoded.cause}", [position])
+            else:
+                readable += 1
             if number % _PROGRESS_IMAGES == 0:
                 tell(f"Read {number:,} of {len(files):,} {modality} images")
-        charts.findings.count(where, f"{modality} image(s) that cannot be read", failed)
-        readable += len(files) - len(failed)
     return readable
 
 

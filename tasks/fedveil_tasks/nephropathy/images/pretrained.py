@@ -15,7 +15,7 @@ from torch import nn
 
 from fedveil.errors import FedveilError
 from fedveil_tasks.nephropathy.backbones import PRETRAINED
-from fedveil_tasks.nephropathy.images.decoding import Pixels
+from fedveil_tasks.nephropathy.images.pictures import Pixels
 from fedveil_tasks.nephropathy.spec import Images
 
 _WEIGHTS = "model.safetensors"

@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 from fedveil.privacy.timing import seconds_of_work
 from fedveil_tasks.nephropathy.images.cache import NOBODY, Cache, Key
-from fedveil_tasks.nephropathy.images.decoding import Pixels, decode, read_file
+from fedveil_tasks.nephropathy.images.decoding import decode, is_dicom, read_file
+from fedveil_tasks.nephropathy.images.pictures import Flaw, Pixels
 from fedveil_tasks.nephropathy.images.pretrained import FrozenEncoder
 from fedveil_tasks.nephropathy.spec import Images
 
@@ -30,24 +31,31 @@ class ImageStore:
         self._encoders: dict[tuple[str, str | None], FrozenEncoder] = {}
 
     def enter(self, settings: Images, files: Sequence[tuple[str, str]]) -> list[int]:
-        """Takes each patient's id with a path, and gives a number, or zero for a file that cannot be read."""
+        """Takes each patient's id with a path. Gives a positive number, or the negative of the file's `Flaw`."""
         # Also for no files, so that whether this fails does not depend on any patient.
         cache, encoder = self._cache(), self._encoder(settings)
         recipe = _recipe(settings)
         cache.begin(recipe)
         numbers: list[int] = []
-        shown = time.monotonic()
+        shown, harmful = time.monotonic(), set[str]()
         for first in range(0, len(files), _FILES_AT_ONCE):
-            keys: list[Key | None] = []
+            keys: list[Key | Flaw] = []
             fresh: dict[Key, Pixels] = {}
             for patient, path in files[first : first + _FILES_AT_ONCE]:
-                content = read_file(path)
-                keys.append(key := (patient, recipe, hashlib.sha256(content).digest()) if content else None)
-                if key and content and not cache.find(key) and (pixels := decode(content, settings.size)) is not None:
-                    fresh[key] = pixels
+                content = read_file(path) or b""
+                keys.append(key := (patient, recipe, _digest(content)))
+                # To restart the decoder for each of one patient's files could make the reading overrun.
+                if patient in harmful and is_dicom(content):
+                    keys[-1] = Flaw.BREAKS_DECODER
+                elif not cache.find(key):
+                    if isinstance(decoded := decode(content, settings.size), Flaw):
+                        keys[-1] = decoded
+                        harmful |= {patient} if decoded is Flaw.BREAKS_DECODER else set()
+                    else:
+                        fresh[key] = decoded
             made: Sequence[NDArray[Any]] = encoder.encode([*fresh.values()]) if encoder else [*fresh.values()]
             cache.add([(key, each.tobytes()) for key, each in zip(fresh, made, strict=True)])
-            numbers += [cache.find(key) if key else 0 for key in keys]
+            numbers += [-key if isinstance(key, Flaw) else cache.find(key) for key in keys]
             if time.monotonic() - shown > _PROGRESS_SECONDS:
                 shown = time.monotonic()
                 log.info("Read %d of %d images", len(numbers), len(files))
@@ -86,6 +94,11 @@ class ImageStore:
 
 def _recipe(settings: Images) -> str:
     return f"{settings.encoder}/{settings.sha256}/{settings.size}"
+
+
+def _digest(content: bytes) -> bytes:
+    # The mark sets these apart from what a release without DICOM's windows may have left in the cache.
+    return hashlib.sha256(content).digest() + (b"VOI" if is_dicom(content) else b"")
 
 
 def _black(settings: Images) -> Pixels:

@@ -13,7 +13,7 @@ from fedveil.tables.staging import staged
 from fedveil_tasks.nephropathy.catalogue import ID_HEADERS, Modality
 from fedveil_tasks.nephropathy.reading.charts import DAYS_PER_YEAR, Events
 from fedveil_tasks.nephropathy.reading.format import Attachment
-from fedveil_tasks.nephropathy.reading.image_files import images_by_patient, within
+from fedveil_tasks.nephropathy.reading.image_files import files_by_patient, within
 from fedveil_tasks.nephropathy.reading.patient_table import read_feature, select_features
 from fedveil_tasks.nephropathy.reading.reader import Reader
 from fedveil_tasks.nephropathy.reading.values import choice_key
@@ -75,8 +75,11 @@ class Attachments:
     def images(self, modality: Modality, given: Attachment) -> Events:
         if given.path.is_dir():
             self._check_undated(modality, given)
-            rows = ((patient, "0", file) for patient, file in images_by_patient(given.path))
-            loaded = stage(self._reader, modality, ("id", "days", "text"), rows)
+            found = list(enumerate(files_by_patient(given.path), start=1))
+            others = [number for number, (_, file) in found if not file]
+            self._reader.findings.count(modality, "file(s) that are not JPEG, PNG or DICOM", others)
+            rows = ((str(number), patient, "0", file) for number, (patient, file) in found if file)
+            loaded = stage(self._reader, modality, ("position", "id", "days", "text"), rows)
             return dated_texts(self._reader, modality, given.path, loaded)
         loaded = self._load(modality, given, _FILE, ["file"], lambda table: _only(table, "file", modality))
         events = dated_texts(self._reader, modality, given.path, loaded)

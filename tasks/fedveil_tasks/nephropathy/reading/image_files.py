@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from fedveil_tasks.nephropathy.images.decoding import has_dicom_mark
 from fedveil_tasks.nephropathy.reading.charts import Texts
 
 _SUFFIXES = (".jpg", ".jpeg", ".png", ".dcm", ".dicom")
@@ -21,11 +22,19 @@ def within(folder: Path, names: Texts) -> Texts:
     return np.array([resolve(name) for name in names], object)
 
 
-def images_by_patient(folder: Path) -> list[tuple[str, str]]:
-    """Each file with its patient's id: the name of its subfolder, or else its own."""
+def files_by_patient(folder: Path) -> list[tuple[str, str]]:
+    """Each file's patient and path, in the order of the names. The path is empty for a file that is no image.
+
+    A patient's id is the name of the subfolder, or else the file's own.
+    """
     found = []
     for file in sorted(folder.rglob("*")):
         parts = file.relative_to(folder).parts
-        if file.suffix.lower() in _SUFFIXES and not any(part.startswith((".", "__")) for part in parts):
-            found.append((parts[0] if len(parts) > 1 else file.stem, str(file.absolute())))
+        # DICOMDIR is the index of a disc.
+        if file.name.upper() == "DICOMDIR" or any(part.startswith((".", "__")) for part in parts):
+            continue
+        has_ending = file.suffix.lower() in _SUFFIXES
+        if has_ending or not file.is_dir():
+            patient = parts[0] if len(parts) > 1 else file.stem
+            found.append((patient, str(file.absolute()) if has_ending or has_dicom_mark(file) else ""))
     return found
