@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from typing import Any
 from unittest.mock import patch
 
 import numpy as np
@@ -12,7 +13,8 @@ from fedveil.privacy import timing
 from fedveil.privacy.accounting import TrainingRound
 from fedveil.privacy.dpsgd import step as dpsgd
 from fedveil.privacy.dpsgd.batches import Batches
-from fedveil.privacy.dpsgd.table import BLANK, Integers, Table
+from fedveil.privacy.dpsgd.clipping import Clipper
+from fedveil.privacy.dpsgd.table import BLANK, Features, Integers, Table
 from fedveil.privacy.randomness import Randomness
 
 
@@ -54,9 +56,26 @@ def uneven_processor() -> AbstractContextManager[object]:
     Real processors round by place too, but each in its own pattern, and some not at all. With this one the attack is
     the same on every machine. It is no fault of the site's, so the protected code meets it too.
     """
-    exact = nn.Linear.forward
+    exact = Clipper.sum
 
-    def forward(layer: nn.Linear, rows: Tensor) -> Tensor:
-        return exact(layer, rows) * (1 + torch.arange(len(rows))[:, None] % 2 * 2.0**-22)
+    # The model's own code sees one example and no slot, so the rows of each kind of slot are summed apart.
+    def uneven_sum(
+        clipper: Clipper, features: Features, labels: Tensor, clip: float, counted: Tensor, *rest: Any
+    ) -> Tensor:
+        is_odd = torch.arange(len(labels)) % 2 == 1
+        even = exact(clipper, features, labels, clip, counted * ~is_odd, *rest)
+        with _linear_layers_scaled(clipper._model, 1 + 2.0**-22):
+            return even + exact(clipper, features, labels, clip, counted * is_odd, *rest)
 
-    return patch.object(nn.Linear, "forward", forward)
+    return patch.object(Clipper, "sum", uneven_sum)
+
+
+@contextmanager
+def _linear_layers_scaled(model: nn.Module, factor: float) -> Iterator[None]:
+    tensors = [each.data for layer in model.modules() if isinstance(layer, nn.Linear) for each in layer.parameters()]
+    before = [each.clone() for each in tensors]
+    for each in tensors:
+        each.mul_(factor)
+    yield
+    for each, value in zip(tensors, before, strict=True):
+        each.copy_(value)
