@@ -1,3 +1,3 @@
-"""The `fedveil` command. Every module is private; see docs/reference/job.md for the public surface."""
+"""The `fedveil` command. Every module is private; docs/reference/python.md says what is public."""
 
 __all__: list[str] = []

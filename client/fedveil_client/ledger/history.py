@@ -1,4 +1,4 @@
-"""What the audit log's entries add up to. The kinds of entry are listed in docs/reference/job.md."""
+"""What the audit log's entries add up to. The kinds of entry are listed in docs/reference/files.md."""
 
 from collections import Counter
 from dataclasses import dataclass, field
