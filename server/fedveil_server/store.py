@@ -178,7 +178,10 @@ class Store:
     def needing_files(self) -> tuple[set[str], set[str]]:
         """The jobs that may yet need their checkpoints, and the hashes of the models that they start from."""
         # A job that the server could not finish keeps its checkpoint, which may be the only copy of its model.
-        rows = self._run("SELECT id, json_extract(job_json, '$.started_from[0].sha256'), is_wound_up, state FROM jobs")
+        first_model = (
+            "coalesce(json_extract(job_json, '$.started_from[0].sha256'), json_extract(job_json, '$.starting_weights'))"
+        )
+        rows = self._run(f"SELECT id, {first_model}, is_wound_up, state FROM jobs")
         unfinished = {job: first for job, first, is_wound_up, _ in rows if not is_wound_up}
         broken = {job for job, _, _, state in rows if state == State.FAILED and not self.files.model(job).exists()}
         return unfinished.keys() | broken, set(unfinished.values())

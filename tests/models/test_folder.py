@@ -101,7 +101,7 @@ def rewrite(folder, **header):
     ("damage", "message"),
     [
         (lambda folder: (folder / MODEL_FILE).unlink(), "There is no model"),
-        (lambda folder: (folder / MODEL_FILE).write_bytes((folder / MODEL_FILE).read_bytes()[:-9]), "Cannot read"),
+        (lambda folder: (folder / MODEL_FILE).write_bytes((folder / MODEL_FILE).read_bytes()[:-9]), "is damaged"),
         (lambda folder: model_file(folder / MODEL_FILE, small_job(), seed=1), "is not the model that"),
         (lambda folder: (folder / "model-card.json").write_text("[1"), "is damaged"),
         (lambda folder: (folder / "model-card.json").write_text('{"version": 2}'), "Upgrade"),

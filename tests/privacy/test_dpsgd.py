@@ -1,3 +1,4 @@
+import copy
 import math
 from dataclasses import replace
 
@@ -6,7 +7,7 @@ import pytest
 import torch
 from torch import nn
 
-from fedveil.learning.local import Adam, LocalTrainer
+from fedveil.learning.local import LocalTrainer
 from fedveil.learning.weights import get_weights
 from fedveil.privacy.accounting import TrainingRound
 from fedveil.privacy.dpsgd import step as dpsgd
@@ -122,16 +123,19 @@ def test_training_leaves_a_non_finite_row_of_the_table_as_it_is():
     assert features[0].isnan().all()
 
 
-def test_adam_equals_torch():
+def test_each_round_equals_plain_adam_started_afresh():
     torch.manual_seed(0)
-    ours = torch.randn(100)
-    theirs = ours.clone().requires_grad_()
-    our_adam, their_adam = Adam(ours, 0.01), torch.optim.Adam([theirs], 0.01)
-    for _ in range(30):
-        theirs.grad = torch.randn(100)
-        our_adam.step(theirs.grad)
-        their_adam.step()
-    torch.testing.assert_close(ours, theirs.detach())
+    model, features, labels = nn.Linear(3, 2), torch.randn(8, 3), torch.randint(2, (8,))
+    start, plain = get_weights(model), copy.deepcopy(model)
+    adam = torch.optim.Adam(plain.parameters(), 0.1)
+    for _ in range(5):
+        adam.zero_grad()
+        nn.functional.cross_entropy(plain(features), labels).backward()
+        adam.step()
+    table, plan = Table(features, labels, 8), TrainingRound(5, 1, 1e6, 0, None)
+    trainer = LocalTrainer(model, nn.functional.cross_entropy, table, plan, 0.1, Randomness.secure())
+    for _ in range(2):
+        assert start + trainer.update(start) == pytest.approx(get_weights(plain), abs=1e-5)
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -11,7 +11,6 @@ from fedveil.models.file import load_model
 from fedveil.models.folder import start_from
 from fedveil.wire.site_pb2 import EVALUATION, SUMMARY, TRAINING, Finish, Request
 from fedveil_cli.enrolment.authority_folder import AuthorityFolder
-from fedveil_server.jobs import queue as job_queue
 from fedveil_server.store import State
 from support.federation import SITES
 from support.jobs import small_job
@@ -160,6 +159,6 @@ def test_a_job_starts_from_anothers_model_and_says_so(federation):
 
 
 def test_a_model_too_large_to_send_is_refused_when_it_is_submitted(federation, monkeypatch):
-    monkeypatch.setattr(job_queue, "MAX_PARAMETERS", 100)
+    monkeypatch.setattr("fedveil.models.checks.MAX_PARAMETERS", 100)
     with pytest.raises(FedveilError, match="164 parameters, past the limit of 100"):
         federation.queue.submit(small_job())

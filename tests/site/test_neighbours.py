@@ -182,7 +182,9 @@ def weight_by_true_count(patch):
 
 def exact_count_in_the_summary(patch):
     honest = TaxiRecords.statistics
-    patch.setattr(TaxiRecords, "survey", lambda self, *rest: honest(self, *rest) | {"trips": len(self.demand.cells)})
+    patch.setattr(
+        TaxiRecords, "statistics", lambda self, *rest: honest(self, *rest) | {"trips": len(self.demand.cells)}
+    )
     patch.setattr(TaxiTask, "summary", lambda _, statistics: statistics["level_counts"] + statistics["trips"] % 3)
 
 

@@ -42,6 +42,9 @@ class PatientTask(Task):
     def model(self):
         return nn.Sequential(nn.Linear(3, 2))
 
+    def example(self):
+        return torch.zeros(1, 3), torch.zeros(1, dtype=torch.int64)
+
     def loss(self, outputs, labels):
         return nn.functional.cross_entropy(outputs, labels, reduction="none")
 

@@ -19,7 +19,7 @@ class Tape(TorchDispatchMode):
         assert kernel is not torch.ops.aten.lift_fresh.default, "a tensor was made from Python's values"
         assert torch.Tag.nondeterministic_seeded not in kernel.tags, f"{kernel} draws from torch's own generator"
         results = kernel(*arguments, **(options or {}))
-        if not kernel.is_view:
+        if not kernel.is_view and kernel.namespace != "profiler":
             self.kernels.append((kernel, *tree_map_only(torch.Tensor, torch.detach, (arguments, options, results))))
         return results
 

@@ -12,6 +12,7 @@ import torch
 
 from fedveil.errors import FedveilError
 from fedveil.job.planning import plan_for
+from fedveil.models.checks import check_job_model
 from fedveil.models.predictor import PathLike, as_library_call, table_file
 from fedveil.privacy.dpsgd.arithmetic import restoring_kernel_settings
 from fedveil.simulation.protocol import Split
@@ -43,8 +44,8 @@ def simulate(
     `job` is the path of a job's file, or the same tables as a dict. `data` is a path or a pandas DataFrame.
     `site_column` names each row's site, and `sites` then takes only so many of the largest. Without a column, the rows
     are dealt out to `sites` artificial sites, 4 by default. `reading` has the keys of a site's [datasets.NAME] table
-    that say how to read. `from_model` is a model to start from, or to evaluate in a job with no rounds. `progress` says
-    whether to print progress to stderr, or is a function that takes each line.
+    that say how to read. `from_model` is a model or a safetensors file to start from, or to evaluate in a job with no
+    rounds. `progress` says whether to print progress to stderr, or is a function that takes each line.
 
     The noise is secure, so two runs differ. With a `seed` a run can be repeated, and its model then has no guarantee.
     No site's ledger is charged, so nothing adds up the privacy loss of several runs whose results you share.
@@ -55,8 +56,9 @@ def simulate(
     with _borrowing_torch():
         checked, start = job_of(job, from_model)
         checked = checked.model_copy(update={"recur": None})
-        # A job that has no plan is refused before the data is read.
+        # A job that has no plan, or whose model cannot be private, is refused before the data is read.
         plan_for(checked)
+        check_job_model(checked)
         report("Reading the data")
         with table_file(data) as path:
             split = Split(path, None if site_column is None else str(site_column), sites, dict(reading or {}))

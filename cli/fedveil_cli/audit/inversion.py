@@ -14,7 +14,6 @@ from scipy.optimize import linear_sum_assignment
 from torch import Tensor, nn
 
 from fedveil.identity import keys
-from fedveil.learning.local import Adam
 from fedveil.privacy.accounting import TrainingRound
 from fedveil.privacy.dpsgd.clipping import Clipper
 from fedveil.privacy.dpsgd.step import private_gradients
@@ -110,11 +109,12 @@ def _secure_sum(updates: list[Tensor]) -> tuple[Tensor, Tensor]:
 def _search(model: nn.Sequential, seen: Tensor, labels: Tensor) -> Images:
     direction = nn.functional.normalize(seen, dim=0)
     guess = (0.01 * torch.randn(len(labels), SIDE * SIDE)).requires_grad_()
-    optimiser = Adam(guess.data, _ATTACK_RATE)
+    optimiser = torch.optim.Adam([guess], _ATTACK_RATE)
     for _ in range(_ATTACK_STEPS):
         parts = torch.autograd.grad(target.losses(model(guess), labels).sum(), [*model.parameters()], create_graph=True)
         gradient = torch.cat([part.flatten() for part in parts])
-        optimiser.step(torch.autograd.grad(-(gradient @ direction) / gradient.norm(), guess)[0])
+        (guess.grad,) = torch.autograd.grad(-(gradient @ direction) / gradient.norm(), guess)
+        optimiser.step()
         guess.data.clamp_(-1.2, 1.2)
     return guess.detach().numpy()
 

@@ -27,7 +27,8 @@ def submit(
     config: ServerConfig = _DEFAULT_CONFIG,
     if_new: Annotated[bool, Option("--if-new", help="Do nothing if the same job was submitted before.")] = False,
     from_model: Annotated[
-        Path | None, Option(help="Start from this model, and not from random weights.", metavar="DIR")
+        Path | None,
+        Option(help="Start from this model, or from a safetensors file.", metavar="DIR|FILE"),
     ] = None,
 ) -> None:
     """Queue a job, and print its id."""

@@ -68,7 +68,8 @@ def local(
     job_options: JobOptions,
     reading: FileReading,
     from_model: Annotated[
-        Path | None, Option(help="Start from this model, or evaluate it if the job has no rounds.", metavar="DIR")
+        Path | None,
+        Option(help="Start from this model or safetensors file. With no rounds, evaluate it.", metavar="DIR|FILE"),
     ] = None,
 ) -> None:
     """Split one file between sites, and run a real server and daemons on this machine."""

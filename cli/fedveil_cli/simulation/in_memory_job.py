@@ -12,10 +12,10 @@ from fedveil.errors import FedveilError
 from fedveil.job import Job, Privacy
 from fedveil.job.planning import plan_for
 from fedveil.learning.device import choose_device
-from fedveil.learning.rounds import first_model
 from fedveil.learning.stopping import best_check
-from fedveil.learning.weights import get_weights, set_weights
+from fedveil.learning.weights import set_weights
 from fedveil.models.file import ModelFile, parse_shared_model, serialise_model
+from fedveil.models.starting_weights import first_network
 from fedveil.privacy.randomness import Randomness
 from fedveil.secagg.fixed_point import OutOfRange
 from fedveil.simulation.protocol import Simulation
@@ -37,10 +37,8 @@ def run_in_memory(
         site: join(job, plan, simulation.records(site), device, randomness)
         for site, randomness in zip(simulation.sites, sources, strict=True)
     }
-    network = (
-        parse_shared_model(start, "to start from").network() if start else first_model(task.model, job.training.seed)
-    )
-    progress = Progress(GlobalModel(get_weights(network), np.zeros(task.summary_size)))
+    network = first_network(job, start)
+    progress = Progress(GlobalModel.of(network, np.zeros(task.summary_size)))
     seconds: list[float] = []
     began = time.monotonic()
 

@@ -10,8 +10,10 @@ from fedveil.errors import FedveilError
 from fedveil.job import Job
 from fedveil.job.guarantee import describe_ancestry
 from fedveil.job.planning import plan_for
-from fedveil.models.file import parse_shared_model, read_model
+from fedveil.models.checks import check_job_model
+from fedveil.models.file import read_model
 from fedveil.models.folder import MODEL_FILE, start_from
+from fedveil.models.starting_weights import first_network
 from fedveil.privacy.display import show_guarantee
 from fedveil.simulation.protocol import Split
 from fedveil.wire.control_pb2 import JobStatus
@@ -37,6 +39,7 @@ def run_local(job: Job, split: Split, out: Path, *, from_model: Path | None = No
         signal.signal(signal.SIGHUP, signal.default_int_handler)
     service.log_progress("%(message)s")
     job, start = start_from(job, from_model) if from_model else (job, b"")
+    check_job_model(job)
     plan, trains = plan_for(job), job.trains
     if not trains and (out / MODEL_FILE).exists():
         raise FedveilError(f"{out} holds a model, and this job makes none to replace it. Name another --out.")
@@ -58,13 +61,13 @@ def run_local(job: Job, split: Split, out: Path, *, from_model: Path | None = No
         say("Scoring the saved model" if trains else "Computing the exact figures")
         accounts = {site: _account_of(site, folder, status.id) for site, folder in folders.items()}
         model = read_model(run / MODEL_FILE) if trains else None
-        scored = model or (parse_shared_model(start, "to evaluate") if start else None)
+        scored = model.network() if model else first_network(job, start) if start else None
         finished = FinishedJob(
             id=status.id,
             job=job,
             plan=plan,
             model=model,
-            evaluated=scored.network() if scored else None,
+            evaluated=scored,
             released=figures_of(status),
             statistics={
                 site: {name: each.value for name, each in account.releases.items()}

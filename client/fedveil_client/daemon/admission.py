@@ -48,6 +48,7 @@ def check_offer(job_id: str, job_json: str, settings: SiteSettings, history: His
 
     dataset = policy.dataset_for(settings, history, job_id, job)
     policy.check_job(settings.policy, task, plan, job.task.partitions_at(settings.datasets[dataset]), datetime.now(UTC))
+    policy.check_model_of(job_json)
     return Offer(job, task, plan, dataset)
 
 

@@ -240,13 +240,13 @@ class SiteHandler:
 
         work = joined.work
         roster = self.peers.accept(opening.roster)
-        length = vector_length(opening.purpose, work.task, work.weight_count)
+        length = vector_length(opening.purpose, work.task, work.model_size.weights)
         participants = decode_participants(opening, joined.join.job_json, roster, length)
         if (name := self.peers.own_name()) is None or name not in opening.participants:
             raise ProtocolError("this site is not among the participants")
         peers = {peer: roster.sites[peer] for peer in opening.participants if peer != name}
         policy.check_participants(self._settings.policy, work.job, peers, participants.threshold)
-        model = decode_model(opening.model, work.weight_count, work.task.summary_size)
+        model = decode_model(opening.model, work.model_size, work.task.summary_size)
         secrets = early[1] if early and opening.adverts else None
         participant = Participant(participants, list(opening.participants).index(name), self._identity, secrets)
         return _OpenSum(work, opening, model, participant, peers)

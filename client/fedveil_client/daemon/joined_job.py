@@ -13,7 +13,7 @@ from torch import nn
 
 from fedveil.job import Job
 from fedveil.learning.local import LocalTrainer
-from fedveil.learning.weights import get_weights, set_weights
+from fedveil.learning.weights import get_weights, set_frozen, set_weights
 from fedveil.plugin.scoring import sum_of_scores
 from fedveil.plugin.task import Part, Records, Statistics, Task, Vector
 from fedveil.privacy.accounting import TrainingRound
@@ -94,6 +94,7 @@ class JoinedJob:
     def contribution(self, purpose: Purpose, model: GlobalModel) -> Ring:
         if purpose == SUMMARY:
             return fixed_point.encode(self._task.summary(self.statistics))
+        set_frozen(self._network, model.frozen)
         if purpose == TRAINING:
             return self._train(model)
         return fixed_point.encode(self._validate(model) if purpose == VALIDATION else self._evaluate(model))
@@ -150,7 +151,7 @@ class JoinedJob:
             exact = self._exact_scores(EVALUATION, table, model.summary, self._randomness)
             return add_noise(exact, release, self._randomness)
 
-        about = hashlib.sha256(model.weights.tobytes() + model.summary.tobytes()).hexdigest()
+        about = hashlib.sha256(model.weights.tobytes() + model.frozen + model.summary.tobytes()).hexdigest()
         return self._ledger.release(self._id, release.name, about, noised_scores)
 
     def _exact_scores(self, purpose: Purpose, table: Table, summary: Vector, randomness: Randomness) -> Vector:

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, contextmanager
 import torch
 
 from fedveil.errors import FedveilError
-from fedveil.learning.weights import count_unbuilt
+from fedveil.learning.weights import size_unbuilt
 from fedveil.plugin.task import Workspace
 from fedveil.privacy.randomness import Randomness
 from fedveil.privacy.timing import MARGIN, Schedule
@@ -39,7 +39,7 @@ class PacedJob:
 
     def __init__(self, job_id: str, offer: Offer, ledger: Ledger, settings: SiteSettings, device: torch.device) -> None:
         self.id, self.job, self.task = job_id, offer.job, offer.task
-        self.weight_count = count_unbuilt(self.task.model)
+        self.model_size = size_unbuilt(self.task.model)
         self.has_read = False
         """Whether it has tried to read the export."""
         self._plan, self._ledger, self._settings = offer.plan, ledger, settings

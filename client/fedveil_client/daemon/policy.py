@@ -4,18 +4,20 @@ import json
 import logging
 from collections.abc import Mapping
 from datetime import datetime
+from functools import lru_cache
 
 from fedveil.config import MAX_DOCUMENT_BYTES
 from fedveil.errors import FedveilError
 from fedveil.identity import keys
 from fedveil.identity.keys import PublicKey
 from fedveil.job import Job
-from fedveil.learning.weights import count_unbuilt
+from fedveil.learning.weights import size_unbuilt
+from fedveil.models.checks import check_job_model
 from fedveil.plugin import discovery
 from fedveil.plugin.task import Task
 from fedveil.privacy.plan import Plan
 from fedveil.privacy.sensitivity import Partitions
-from fedveil.wire import MAX_MESSAGE_BYTES, site_pb2
+from fedveil.wire import MAX_MESSAGE_BYTES, MAX_UNFINISHED_JOBS, site_pb2
 from fedveil_client.ledger import series
 from fedveil_client.ledger.history import History
 from fedveil_client.ledger.recovery import first_day_to_come
@@ -85,7 +87,7 @@ def check_job(policy: Policy, task: Task, plan: Plan, partitions: Partitions, no
     if not (partitions.is_undated or policy.allow_future_days) and partitions.end > first_day_to_come(now):
         raise Refused(site_pb2.PERIOD_NOT_OVER, f"the job would be charged to every day before {partitions.end}")
 
-    parameters = count_unbuilt(task.model)
+    parameters = size_unbuilt(task.model).parameters
     if parameters > policy.max_parameters:
         raise Refused(
             site_pb2.MODEL_TOO_LARGE, f"{parameters:,} parameters are past the {policy.max_parameters:,} allowed"
@@ -96,6 +98,16 @@ def check_job(policy: Policy, task: Task, plan: Plan, partitions: Partitions, no
         raise Refused(
             site_pb2.MEMORY_LIMIT, f"the job could need {megabytes:,.0f} MB, and {policy.max_memory_mb:,} are allowed"
         )
+
+
+# A job that waits for approval is offered again and again.
+@lru_cache(maxsize=MAX_UNFINISHED_JOBS)
+def check_model_of(job_json: str) -> None:
+    """Refuses a model that cannot be private. It builds the model, so it comes after the limits of `check_job`."""
+    try:
+        check_job_model(Job.from_json(job_json))
+    except FedveilError as error:
+        raise Refused(site_pb2.JOB_INVALID, str(error)) from None
 
 
 def warn_of_pins(policy: Policy, roster: Mapping[str, str], own_name: str | None) -> None:

@@ -5,7 +5,7 @@ import logging
 from datetime import UTC, datetime
 
 from fedveil.job import Job
-from fedveil.learning.weights import count_weights, set_weights
+from fedveil.learning.weights import set_frozen, set_weights, size_of
 from fedveil.models.file import save_model
 from fedveil.wire import site_pb2
 from fedveil.wire.codec import decode_model, decode_released
@@ -25,7 +25,7 @@ _NOT_APPROVED = "the operator did not approve the job"
 
 def receive_model(finish: Finish, settings: SiteSettings, ledger: Ledger) -> None:
     """Stores the model or drops it. A model that the site holds is never replaced, since it may be serving."""
-    job_id, digest = finish.job_id, hashlib.sha256(finish.model.weights).hexdigest()
+    job_id, digest = finish.job_id, hashlib.sha256(finish.model.weights + finish.model.frozen).hexdigest()
     try:
         job, why = _agreed_job(finish, settings, ledger.history)
     except Refused as refusal:
@@ -41,8 +41,9 @@ def receive_model(finish: Finish, settings: SiteSettings, ledger: Ledger) -> Non
         return
     task = job.task.build()
     network = task.model()
-    model, released = decode_model(finish.model, count_weights(network), task.summary_size), decode_released(finish)
+    model, released = decode_model(finish.model, size_of(network), task.summary_size), decode_released(finish)
     set_weights(network, model.weights)
+    set_frozen(network, model.frozen)
     # The entry first, so that no crash leaves a model that the audit log lacks.
     ledger.record_model(job_id, digest, "kept", why)
     path.parent.mkdir(exist_ok=True)

@@ -10,7 +10,6 @@ import numpy as np
 
 from fedveil.errors import FedveilError
 from fedveil.job import Job
-from fedveil.learning.weights import get_weights
 from fedveil.models.file import read_shared_model
 from fedveil.wire import refusals, site_pb2
 from fedveil.wire.codec import GlobalModel, encode_model
@@ -74,7 +73,7 @@ class Deliveries:
             job_id=record.id,
             job_json=record.job_json,
             rounds=file.rounds,
-            model=encode_model(GlobalModel(get_weights(file.network()), np.array(file.summary))),
+            model=encode_model(GlobalModel.of(file.network(), np.array(file.summary))),
             released={name: Figure(**asdict(estimate)) for name, estimate in file.released.items()},
         )
         return Request(finish=finish)

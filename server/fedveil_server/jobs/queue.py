@@ -15,12 +15,12 @@ from fedveil.errors import FedveilError
 from fedveil.job import Job
 from fedveil.job.planning import plan_for
 from fedveil.job.recurrence import next_run
-from fedveil.learning.weights import count_unbuilt
+from fedveil.learning.weights import size_unbuilt
+from fedveil.models.checks import check_job_model
 from fedveil.models.folder import check_start, write_model_folder
 from fedveil.plugin import discovery
 from fedveil.privacy.plan import Plan
 from fedveil.storage import is_lack_of_room, why_unwritable
-from fedveil.wire import MAX_PARAMETERS
 from fedveil_server.jobs.run import JobRun
 from fedveil_server.jobs.services import Services
 from fedveil_server.jobs.sums import SetAside, Sums
@@ -58,19 +58,18 @@ class JobQueue:
                 f"task.version: the job pins version {job.task.version} of {job.task.kind}, and the server has "
                 f"{installed}. Install that version at the server and the sites, or change the key."
             )
-        if (parameters := count_unbuilt(job.task.build().model)) > MAX_PARAMETERS:
-            raise FedveilError(f"The model has {parameters:,} parameters, past the limit of {MAX_PARAMETERS:,}.")
+        check_job_model(job)
         enrolled = len(self._services.membership.current().roster.sites)
         if job.federation.min_sites > enrolled:
             raise FedveilError(f"federation.min_sites: the federation has only {enrolled} sites.")
         plan = plan_for(job)
         # So that a job which cannot recur is refused now, and not when it ends.
         next_run(job)
-        if job.started_from or first_model:
+        if job.first_model_sha256 or first_model:
             check_start(job, first_model)
         with self._changed:
-            if job.started_from:
-                self._store.files.keep_first_model(job.started_from[0].sha256, first_model)
+            if job.first_model_sha256:
+                self._store.files.keep_first_model(job.first_model_sha256, first_model)
             self._changed.notify()
             return self._store.add(job, plan)
 
@@ -148,7 +147,7 @@ class JobQueue:
     def _wait_for_room(self) -> None:
         """The job then resumes as after a crash. To resume with too little room would spend its retries."""
         folder, record = self._store.files.folder, self._store.running()
-        parameters = count_unbuilt(Job.from_json(record.job_json).task.build().model) if record else 0
+        parameters = size_unbuilt(Job.from_json(record.job_json).task.build().model).parameters if record else 0
         self._services.board.halted = f"Waiting for free space in {folder}, whose disk is full."
         log.error("%s", self._services.board.halted)
         time.sleep(_LOOK_AGAIN_SECONDS)

@@ -8,10 +8,10 @@ import numpy as np
 from torch import nn
 
 from fedveil.job import Job
-from fedveil.learning.rounds import first_model
 from fedveil.learning.stopping import Check
 from fedveil.learning.weights import Weights, get_weights, set_weights
 from fedveil.models.file import Estimate, Released, load_model, save_model
+from fedveil.models.starting_weights import first_network
 from fedveil.plugin.task import Task, Vector
 from fedveil.storage import write_atomically
 from fedveil.wire.codec import GlobalModel
@@ -28,9 +28,9 @@ class StoredProgress(Progress):
     def __init__(self, record: JobRecord, job: Job, task: Task, services: Services) -> None:
         self._id, self._job = record.id, job
         self._store, self._files, self._metrics = services.store, services.store.files, services.metrics
-        self._network = self._network_after(record.rounds_done, task)
+        self._network = self._network_after(record.rounds_done)
         super().__init__(
-            GlobalModel(get_weights(self._network), np.array(record.summary or np.zeros(task.summary_size))),
+            GlobalModel.of(self._network, np.array(record.summary or np.zeros(task.summary_size))),
             has_summary=record.summary is not None,
             rounds_done=record.rounds_done,
             trainings=record.trainings,
@@ -81,12 +81,11 @@ class StoredProgress(Progress):
     def _best_file(self, round_number: int) -> Path:
         return self._files.checkpoint(self._id, round_number).with_stem(f"best-{round_number}")
 
-    def _network_after(self, rounds: int, task: Task) -> nn.Module:
+    def _network_after(self, rounds: int) -> nn.Module:
         if rounds:
             return load_model(self._files.checkpoint(self._id, rounds))
-        if self._job.started_from:
-            return load_model(self._files.first_model(self._job.started_from[0].sha256))
-        return first_model(task.model, self._job.training.seed)
+        sha256 = self._job.first_model_sha256
+        return first_network(self._job, self._files.first_model(sha256).read_bytes() if sha256 else b"")
 
     def _save_checkpoint(self, rounds_in_weights: int) -> None:
         path = self._files.checkpoint(self._id, self.rounds_done)

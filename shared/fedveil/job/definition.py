@@ -20,6 +20,8 @@ MAX_CLIP = 1e3
 MAX_ANCESTORS = 100
 UNSET = object()
 STATED_KEYS = ("purpose", "investigator", "ethics")
+START_KEYS = ("started_from", "starting_weights")
+_SHA256 = r"^[0-9a-f]{64}$"
 """The keys that hold the coordinator's own words. Nothing verifies them."""
 
 
@@ -114,7 +116,7 @@ class Federation(Section):
 class Ancestor(Section):
     """A model whose weights a job began with, directly or through others. Its exposure is part of the new model's."""
 
-    sha256: str = Field(pattern=r"^[0-9a-f]{64}$")
+    sha256: str = Field(pattern=_SHA256)
     """Of its file."""
     name: Label
     period: Label
@@ -149,6 +151,8 @@ class Job(Section):
     task: SerializeAsAny[TaskSpec]
     started_from: tuple[Ancestor, ...] = Field(default=(), max_length=MAX_ANCESTORS, exclude_if=lambda each: not each)
     """Nearest first."""
+    starting_weights: str | None = Field(default=None, pattern=_SHA256, exclude_if=_is_unset)
+    """The SHA-256 of a user's file of weights, from which this job or its farthest ancestor started."""
 
     @field_validator("task", mode="plain")
     @classmethod
@@ -177,7 +181,12 @@ class Job(Section):
     @property
     def evaluates(self) -> bool:
         """Whether the job has a model to score: its own, or one that it was given."""
-        return self.trains or bool(self.started_from)
+        return self.trains or bool(self.first_model_sha256)
+
+    @property
+    def first_model_sha256(self) -> str | None:
+        """Of the file that the job starts from, unless it starts afresh."""
+        return self.started_from[0].sha256 if self.started_from else self.starting_weights
 
     def to_json(self) -> str:
         return self.model_dump_json()
@@ -209,8 +218,9 @@ class Job(Section):
     @staticmethod
     def from_table(table: dict[str, Any], origin: str, folder: Path) -> "Job":
         """From tables that a person wrote. The files that they name are looked for in `folder`."""
-        if "started_from" in table:
-            raise FedveilError(f"{origin} has the key started_from, which only --from-model can set. Take it out.")
+        for key in START_KEYS:
+            if key in table:
+                raise FedveilError(f"{origin} has the key {key}, which only --from-model can set. Take it out.")
         if isinstance(task := table.get("task"), dict) and (kind := str(task.get("kind"))) in discovery.installed():
             pinned = {"version": discovery.version_of(kind)} | task
             table["task"] = discovery.task_named(kind).with_files(pinned, folder)

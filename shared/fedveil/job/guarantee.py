@@ -57,7 +57,7 @@ def guarantee_of(job: Job) -> Guarantee:
         job.name, job.task.describe().period, job.task.sensitivities().unit, job.privacy.epsilon, job.privacy.delta
     )
     if job.privacy.noise:
-        subject = "What this job added to the model" if job.started_from else "The model"
+        subject = "What this job added to the model" if job.first_model_sha256 else "The model"
         claim = f"{subject} is differentially private at each site, together with the released metrics"
         claim = claim if job.trains else "What this job released is differentially private at each site"
         statement = (
@@ -80,8 +80,17 @@ def guarantee_of(job: Job) -> Guarantee:
 
 def describe_ancestry(job: Job) -> list[str]:
     """Lines to print wherever a job's epsilon is stated for its model. There are none if it started afresh."""
-    if not job.started_from:
-        return []
+    lines = _describe_earlier_jobs(job) if job.started_from else []
+    if job.starting_weights:
+        start = "That one started from" if job.started_from else "It started from" if job.trains else "It evaluated"
+        lines.append(
+            f"{start} a file of weights (SHA-256 {job.starting_weights[:12]}). No guarantee covers those weights: "
+            "they may reveal the data that they were trained on, and so may whatever is made from them."
+        )
+    return lines
+
+
+def _describe_earlier_jobs(job: Job) -> list[str]:
     alone = "This job's epsilon covers this job alone. " if job.privacy.noise else ""
     link = "started from another model, so its model and metrics" if job.trains else "evaluated a model, so its figures"
     lines = [

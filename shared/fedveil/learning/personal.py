@@ -3,8 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from fedveil.learning.local import Adam
-from fedveil.learning.weights import count_weights, get_weights, set_weights
+from fedveil.learning.weights import count_weights, get_weights, set_weights, trainable
 from fedveil.privacy.dpsgd.batches import FETCHED_AT_ONCE
 from fedveil.privacy.dpsgd.per_example import Loss
 from fedveil.privacy.dpsgd.table import Rows
@@ -35,12 +34,13 @@ def fine_tune(
     steps, tuned = min(steps, MAX_WORK // count_weights(model)), model if only is None else only
     weights = set_weights(tuned, get_weights(tuned))
     size = _BATCH if isinstance(features, Tensor) else FETCHED_AT_ONCE
-    anchor, optimiser = weights.clone(), Adam(weights, _LEARNING_RATE)
+    anchor, optimiser = weights.clone(), torch.optim.Adam([weights], _LEARNING_RATE, fused=True)
     pull, shares = 2 * proximity / float(stands_for.sum()), stands_for / stands_for.mean()
     batches = torch.Generator().manual_seed(0)
     for step in range(steps):
         batch = torch.randint(len(labels), (size,), generator=batches)
         loss = (losses(model(features[batch]), labels[batch]) * shares[batch]).mean()
-        gradient = nn.utils.parameters_to_vector(torch.autograd.grad(loss, list(tuned.parameters())))
-        optimiser.learning_rate = _LEARNING_RATE * (1 - step / steps)
-        optimiser.step(gradient.add_(weights - anchor, alpha=pull))
+        gradient = nn.utils.parameters_to_vector(torch.autograd.grad(loss, trainable(tuned)))
+        optimiser.param_groups[0]["lr"] = _LEARNING_RATE * (1 - step / steps)
+        weights.grad = gradient.add_(weights - anchor, alpha=pull)
+        optimiser.step()

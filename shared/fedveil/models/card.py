@@ -21,6 +21,7 @@ _OUTSIDE = (
     "Predictions and personalised models, which are made from exact records.",
     "Any file in this folder that this card does not list, such as the exact results of a simulation.",
 )
+_STARTING_WEIGHTS = "The weights that training started from, and the data that they were trained on."
 _SEEN_BEFORE = "The figures are too good if a model that this one started from was trained on the scored records."
 # What Markdown could take for markup or turn into a link. An underscore within a word is neither.
 _MARKUP = re.compile(r"[\\`*\[\]<>&|~#$@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.", re.IGNORECASE)
@@ -35,6 +36,7 @@ def card_of(
         guarantee["jobs"], [sha256, *(each.sha256 for each in job.started_from)], strict=True
     ):
         entry["sha256"] = model_sha256
+    outside = [_STARTING_WEIGHTS, *_OUTSIDE] if job.starting_weights else list(_OUTSIDE)
     return {
         "version": CARD_VERSION,
         "name": job.name,
@@ -52,8 +54,8 @@ def card_of(
         "rounds_planned": job.training.rounds,
         "note": note,
         "metrics": {name: asdict(estimate) for name, estimate in file.released.items()},
-        "metrics_meaning": f"{task.metrics} {_SEEN_BEFORE if job.started_from else ''}".strip(),
-        "guarantee": guarantee | {"outside": list(_OUTSIDE) if job.privacy.noise else []},
+        "metrics_meaning": f"{task.metrics} {_SEEN_BEFORE if job.first_model_sha256 else ''}".strip(),
+        "guarantee": guarantee | {"outside": outside if job.privacy.noise else []},
         "example": "\n".join(["import fedveil", "", 'model = fedveil.load_model("DIR")', task.example]).strip(),
     }
 

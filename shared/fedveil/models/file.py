@@ -17,7 +17,7 @@ from fedveil.learning.networks import widened
 from fedveil.plugin.estimate import Estimate as Estimate
 from fedveil.storage import LaterFormat, write_atomically
 
-FORMAT_VERSION = "1"
+FORMAT_KEY, FORMAT_VERSION = "fedveil_format", "1"
 _PERSONALISED = "Fitted to one site's exact records, without noise. It is outside epsilon, and must not leave the site."
 
 
@@ -48,8 +48,14 @@ class ModelFile:
         return network
 
     def check_weights(self) -> None:
-        if not all(tensor.isfinite().all() for tensor in self.network().state_dict().values()):
+        if not has_usable_values(self.network()):
             raise FedveilError(f"The model {self.job.name!r} has weights that are not finite. Its training diverged.")
+
+
+def has_usable_values(network: nn.Module) -> bool:
+    """A buffer may be infinite, as a mask of attention is."""
+    is_finite = all(each.isfinite().all() for each in network.parameters())
+    return is_finite and not any(each.isnan().any() for each in network.buffers())
 
 
 def save_model(
@@ -84,13 +90,18 @@ def read_shared_model(path: Path) -> ModelFile:
 
 def parse_shared_model(content: bytes, origin: str) -> ModelFile:
     """For bytes that are also hashed or sent on, and so must be the very ones that were checked."""
+    return _only_shared(_model_of(*parse_tensors(content, origin), origin), origin)
+
+
+def parse_tensors(content: bytes, origin: str) -> tuple[Mapping[str, str], dict[str, Tensor]]:
+    """The header and the tensors of any safetensors file."""
     try:
         tensors = load(content)
         # safetensors gives the header of a file only. It is JSON, after its length in 8 bytes.
         header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")]).get("__metadata__") or {}
     except (SafetensorError, ValueError, KeyError) as error:
         raise FedveilError(f"Cannot read the model {origin}: {error}") from None
-    return _only_shared(_model_of(header, tensors, origin), origin)
+    return header, tensors
 
 
 def load_model(path: Path) -> nn.Module:
@@ -98,7 +109,7 @@ def load_model(path: Path) -> nn.Module:
 
 
 def _model_of(header: Mapping[str, str], tensors: dict[str, Tensor], origin: str) -> ModelFile:
-    found = header.get("fedveil_format", "")
+    found = header.get(FORMAT_KEY, "")
     if re.fullmatch("[0-9]{1,9}", found) and int(found) > int(FORMAT_VERSION):
         raise LaterFormat(f"{origin} has format {found}, but this Fedveil reads format {FORMAT_VERSION}. Upgrade it.")
     if found != FORMAT_VERSION or "job" not in header:
@@ -118,6 +129,6 @@ def _only_shared(file: ModelFile, origin: str) -> ModelFile:
 
 
 def _serialise(model: nn.Module, job: Job, facts: Mapping[str, str]) -> bytes:
-    header = {"fedveil_format": FORMAT_VERSION, "job": job.to_json(), **facts}
+    header = {FORMAT_KEY: FORMAT_VERSION, "job": job.to_json(), **facts}
     # Copies, because parameters may be views of one flat tensor, which safetensors refuses.
-    return save({name: value.clone() for name, value in model.state_dict().items()}, header)
+    return save({name: value.contiguous().clone() for name, value in model.state_dict().items()}, header)

@@ -12,8 +12,10 @@ import tomli_w
 from fedveil import config
 from fedveil.errors import FedveilError
 from fedveil.job import MAX_ANCESTORS, Ancestor, Job
+from fedveil.job.definition import START_KEYS
 from fedveil.models.card import CARD_VERSION, card_of, render_card
-from fedveil.models.file import ModelFile, parse_shared_model
+from fedveil.models.file import FORMAT_KEY, ModelFile, parse_shared_model, parse_tensors
+from fedveil.models.starting_weights import network_with
 from fedveil.storage import LaterFormat, write_atomically
 
 MODEL_FILE = "model.safetensors"
@@ -42,8 +44,8 @@ def write_model_folder(model: Path, folder: Path, job_id: str, *, sites: Sequenc
     """`sites` are those in the job's sums, where known, and `note` says how the job ended. Safe to repeat."""
     weights = _read_weights(model)
     job, task = weights.file.job, weights.file.job.task.describe()
-    table = job.model_dump(exclude={"started_from", "task"}, exclude_none=True) | {"task": dict(task.table)}
-    texts = {JOB_FILE: (_STARTED_FROM_ANOTHER if job.started_from else "") + tomli_w.dumps(table), **task.files}
+    table = job.model_dump(exclude={*START_KEYS, "task"}, exclude_none=True) | {"task": dict(task.table)}
+    texts = {JOB_FILE: (_STARTED_FROM_ANOTHER if job.first_model_sha256 else "") + tomli_w.dumps(table), **task.files}
     card = card_of(weights.file, weights.sha256, [MODEL_FILE, *texts, CARD_MARKDOWN, CARD_JSON], job_id, sites, note)
     # The card for programs comes last, so a folder that has it is whole.
     texts[CARD_MARKDOWN] = render_card(card)
@@ -60,19 +62,32 @@ def write_model_folder(model: Path, folder: Path, job_id: str, *, sites: Sequenc
 
 def open_model(model: Path) -> ModelFile:
     """The shared model in a folder or a file."""
-    return _open(model).file
+    return parse_shared_model(*_open(model))
 
 
 def start_from(job: Job, model: Path) -> tuple[Job, bytes]:
-    """The job with the model, a folder or a file, as its nearest ancestor, and the bytes of the model's file."""
-    weights = _open(model)
-    return _descend(job, weights), weights.content
+    """The job as one that starts from this model, and the bytes of the model's file.
+
+    The model is the folder or file that an earlier job made, or a plain safetensors file of the network's state.
+    """
+    content, origin = _open(model)
+    return _started(job, content, origin), content
 
 
 def check_start(job: Job, content: bytes) -> None:
     """For whoever receives what `start_from` returned: the job must name that very model and all its ancestors."""
-    if _descend(job, _Weights(content, parse_shared_model(content, "to start from"))) != job:
+    if _started(job, content, "to start from") != job:
         raise FedveilError("The job's started_from does not describe the model that came with it.")
+
+
+def _started(job: Job, content: bytes, origin: str) -> Job:
+    if job.task.sensitivities().evaluation is None:
+        raise FedveilError(f"The task {job.task.kind} has no model, so leave --from-model out.")
+    header, tensors = parse_tensors(content, origin)
+    if FORMAT_KEY in header:
+        return _descend(job, _Weights(content, parse_shared_model(content, origin)))
+    network_with(job, tensors)
+    return job.model_copy(update={"started_from": (), "starting_weights": hashlib.sha256(content).hexdigest()})
 
 
 def _descend(job: Job, weights: _Weights) -> Job:
@@ -87,7 +102,8 @@ def _descend(job: Job, weights: _Weights) -> Job:
         delta=earlier.privacy.delta,
         unit=earlier.task.sensitivities().unit,
     )
-    started = job.model_copy(update={"started_from": (nearest, *earlier.started_from)})
+    ancestry = {"started_from": (nearest, *earlier.started_from), "starting_weights": earlier.starting_weights}
+    started = job.model_copy(update=ancestry)
     # To drop the oldest instead would hide their exposure.
     if len(started.started_from) > MAX_ANCESTORS or len(started.to_json()) > config.MAX_DOCUMENT_BYTES:
         raise FedveilError(
@@ -97,7 +113,8 @@ def _descend(job: Job, weights: _Weights) -> Job:
     return started
 
 
-def _open(model: Path) -> _Weights:
+def _open(model: Path) -> tuple[bytes, str]:
+    """The bytes of the model's file, and its path."""
     try:
         is_folder = model.is_dir()
         has_card = is_folder and (model / CARD_JSON).exists()
@@ -105,13 +122,13 @@ def _open(model: Path) -> _Weights:
         raise FedveilError(f"Cannot read {model}: {error.strerror}.") from None
     # The card comes first, because a later format may keep its weights otherwise.
     described = _sha256_in(model / CARD_JSON) if has_card else None
-    weights = _read_weights(model / MODEL_FILE if is_folder else model)
-    if described not in (None, weights.sha256):
+    content = _read(path := model / MODEL_FILE if is_folder else model)
+    if described not in (None, hashlib.sha256(content).hexdigest()):
         raise FedveilError(
             f"{model / MODEL_FILE} is not the model that {CARD_JSON} describes. It is damaged, or comes from another "
             "job. Export the model again."
         )
-    return weights
+    return content, str(path)
 
 
 def _sha256_in(path: Path) -> str:

@@ -17,7 +17,7 @@ from fedveil.plugin.estimate import Estimate
 from fedveil.plugin.source import Source
 from fedveil.privacy.bounds import Contributions
 from fedveil.privacy.bounds import Vector as Vector
-from fedveil.privacy.dpsgd.table import Table
+from fedveil.privacy.dpsgd.table import Features, Table
 from fedveil.privacy.plan import Plan
 from fedveil.privacy.sensitivity import Sensitivities
 
@@ -84,6 +84,10 @@ class Task:
     def model(self) -> nn.Module:
         """A new network."""
         return nn.Sequential()
+
+    def example(self) -> tuple[Features, Tensor]:
+        """One row of zeros, with the shapes and types of a table's features and labels. The model is checked on it."""
+        raise NotImplementedError
 
     def loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
         """The loss of a batch of one example."""

@@ -13,10 +13,11 @@ def decode_participants(message: site_pb2.Open, job_json: str, roster: Roster, v
     names = list(message.participants)
     if names != sorted(set(names)) or not set(names) <= roster.sites.keys():
         raise ProtocolError("the participants are not a sorted list of different sites from the roster")
+    tensors = message.model.weights + message.model.frozen
     facts = [
         PROTOCOL_VERSION,
         *(message.job_id, message.purpose, message.round, message.attempt, names, message.threshold),
-        *(hashlib.sha256(part).hexdigest() for part in (job_json.encode(), message.roster, message.model.weights)),
+        *(hashlib.sha256(part).hexdigest() for part in (job_json.encode(), message.roster, tensors)),
         list(message.model.summary),
     ]
     context = hashlib.sha256(json.dumps(facts).encode()).digest()

@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import nn
 
+from fedveil.learning.weights import ModelSize, get_frozen, get_weights
 from fedveil.plugin.estimate import FIGURE_NAME, MAX_FIGURES, Estimate
 from fedveil.wire import ProtocolError, site_pb2
 
@@ -13,16 +15,23 @@ from fedveil.wire import ProtocolError, site_pb2
 class GlobalModel:
     weights: NDArray[np.float32]
     summary: NDArray[np.float64]
+    frozen: bytes = b""
+
+    @staticmethod
+    def of(network: nn.Module, summary: NDArray[np.float64]) -> "GlobalModel":
+        return GlobalModel(get_weights(network), summary, get_frozen(network))
 
 
 def encode_model(model: GlobalModel) -> site_pb2.Model:
-    return site_pb2.Model(weights=model.weights.astype("<f4", copy=False).tobytes(), summary=model.summary.tolist())
+    weights = model.weights.astype("<f4", copy=False).tobytes()
+    return site_pb2.Model(weights=weights, summary=model.summary.tolist(), frozen=model.frozen)
 
 
-def decode_model(message: site_pb2.Model, weights: int, summary_size: int) -> GlobalModel:
-    if len(message.weights) != 4 * weights or len(message.summary) != summary_size:
+def decode_model(message: site_pb2.Model, size: ModelSize, summary_size: int) -> GlobalModel:
+    model_size = len(message.weights) / 4, len(frozen := message.frozen)
+    if model_size != size or len(message.summary) != summary_size:
         raise ProtocolError("the model's size is not the job's")
-    model = GlobalModel(np.frombuffer(message.weights, "<f4"), np.array(message.summary))
+    model = GlobalModel(np.frombuffer(message.weights, "<f4"), np.array(message.summary), frozen)
     if not (np.isfinite(model.weights).all() and np.isfinite(model.summary).all()):
         raise ProtocolError("the model is not finite")
     return model

@@ -183,12 +183,14 @@ class Open(_message.Message):
     def __init__(self, job_id: _Optional[str] = ..., purpose: _Optional[_Union[Purpose, str]] = ..., round: _Optional[int] = ..., attempt: _Optional[int] = ..., participants: _Optional[_Iterable[str]] = ..., threshold: _Optional[int] = ..., roster: _Optional[bytes] = ..., model: _Optional[_Union[Model, _Mapping]] = ..., adverts: _Optional[_Mapping[int, Advert]] = ...) -> None: ...
 
 class Model(_message.Message):
-    __slots__ = ("weights", "summary")
+    __slots__ = ("weights", "summary", "frozen")
     WEIGHTS_FIELD_NUMBER: _ClassVar[int]
     SUMMARY_FIELD_NUMBER: _ClassVar[int]
+    FROZEN_FIELD_NUMBER: _ClassVar[int]
     weights: bytes
     summary: _containers.RepeatedScalarFieldContainer[float]
-    def __init__(self, weights: _Optional[bytes] = ..., summary: _Optional[_Iterable[float]] = ...) -> None: ...
+    frozen: bytes
+    def __init__(self, weights: _Optional[bytes] = ..., summary: _Optional[_Iterable[float]] = ..., frozen: _Optional[bytes] = ...) -> None: ...
 
 class Advert(_message.Message):
     __slots__ = ("sealing_key", "masking_key", "seed_digest", "signature")

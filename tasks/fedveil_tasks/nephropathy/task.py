@@ -5,6 +5,7 @@ import math
 from functools import partial
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from fedveil.errors import FedveilError
@@ -47,6 +48,10 @@ class NephropathyTask(Task):
 
     def model(self) -> nn.Module:
         return FusedNetwork(self._spec)
+
+    def example(self) -> tuple[Tensor, Tensor]:
+        # The label, the event and the years of follow-up.
+        return torch.zeros(1, Layout.of(self._spec).width), torch.zeros(1, 3)
 
     def memory_needed(self, plan: Plan) -> int:
         spec, layout = self._spec, Layout.of(self._spec)

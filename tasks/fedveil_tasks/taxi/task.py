@@ -3,6 +3,7 @@
 import logging
 import math
 
+import torch
 from torch import Tensor, nn
 
 from fedveil.errors import FedveilError
@@ -19,7 +20,7 @@ from fedveil_tasks.taxi.reading.export import describe_dropped, read_trips
 from fedveil_tasks.taxi.records import TaxiRecords
 from fedveil_tasks.taxi.sensitivity import LEVEL_COUNTS, sensitivities_of
 from fedveil_tasks.taxi.source import TaxiSource
-from fedveil_tasks.taxi.spec import TaxiSpec
+from fedveil_tasks.taxi.spec import LEVELS, TaxiSpec
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +33,9 @@ class TaxiTask(Task):
 
     def model(self) -> nn.Sequential:
         return build_network(self._spec)
+
+    def example(self) -> tuple[Tensor, Tensor]:
+        return torch.zeros(1, feature_count(self._spec)), torch.zeros(1, 1 + len(LEVELS))
 
     def memory_needed(self, plan: Plan) -> int:
         """As if every cell of the area were active."""

@@ -15,7 +15,7 @@ from fedveil.job import MAX_CLIP, Job, Privacy
 from fedveil.job.planning import plan_for
 from fedveil.learning.rounds import first_model
 from fedveil.learning.stopping import best_check
-from fedveil.learning.weights import get_weights, set_weights
+from fedveil.learning.weights import set_weights
 from fedveil.plugin.task import Records, Statistics
 from fedveil.privacy.randomness import Randomness
 from fedveil.simulation.protocol import Scores, Simulation
@@ -105,7 +105,7 @@ class Arm:
 
     def _train(self, sites: Mapping[str, JoinedJob], on_round: Callable[[], None]) -> tuple[nn.Module, dict[str, Any]]:
         """Runs the round loop's training alone. A study scores exactly, so it needs no summary and no evaluation."""
-        job, progress = self._job, Progress(GlobalModel(get_weights(self._first), np.zeros(0)))
+        job, progress = self._job, Progress(GlobalModel.of(self._first, np.zeros(0)))
         sums = InMemorySums(job, sites, lambda purpose, _: on_round() if purpose == TRAINING else None)
         RoundLoop(job, job.task.build(), sums, progress).train()
         network = copy.deepcopy(self._first)

@@ -17,6 +17,7 @@ from fedveil.errors import FedveilError
 from fedveil.job import Job
 from fedveil.job.planning import plan_for
 from fedveil.learning.device import choose_device
+from fedveil.models.checks import check_job_model
 from fedveil.models.file import ModelFile
 from fedveil.models.folder import open_model
 from fedveil.secagg.fixed_point import OutOfRange
@@ -41,6 +42,7 @@ def run_study(
     jobs = _job_by_split(job, splits)
     service.log_progress("%(message)s")
     plan = plan_for(job)
+    check_job_model(job)
     other = open_model(from_model) if from_model else None
     if other:
         job.task.check_transfer_from(other.job.task)

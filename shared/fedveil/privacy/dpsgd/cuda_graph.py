@@ -1,5 +1,6 @@
 """CUDA graphs, which start all the kernels of a step with one call."""
 
+import warnings
 from collections.abc import Callable
 from typing import Protocol
 
@@ -33,7 +34,9 @@ class CudaRecorder:
         with torch.cuda.device(self._device):
             graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream()
             side.wait_stream(torch.cuda.current_stream())
-            with torch.cuda.stream(side):
+            with torch.cuda.stream(side), warnings.catch_warnings():
+                # The optimiser cannot know that it is about to be recorded.
+                warnings.filterwarnings("ignore", "This instance was constructed with capturable=True")
                 for _ in range(_WARM_UP_RUNS):
                     work()
             torch.cuda.current_stream().wait_stream(side)
