@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from fedveil.errors import FedveilError
 from fedveil_tasks.nephropathy import limits, text
 from fedveil_tasks.nephropathy.reading import patient_table
+from fedveil_tasks.nephropathy.reading.format import ClinicalFormat
 from fedveil_tasks.nephropathy.reading.hospital import read_charts
 from support.exports import hospital
 from support.hospital import examples_in, kidney_job, problems_in
@@ -65,3 +66,13 @@ def test_one_patients_rows_cannot_take_a_table_past_its_limit(files, monkeypatch
     assert (read([1, 2, *[3] * 50]).visits.patient >= 0).sum() == 4
     with pytest.raises(FedveilError, match="limit of 5 rows"):
         read(range(6))
+
+
+def test_a_file_that_one_patient_fills_is_refused_to_a_person_and_read_by_a_site(files, monkeypatch):
+    monkeypatch.setattr(patient_table, "MAX_VISITS_OF_ONE", 2)
+    monkeypatch.setattr("fedveil.tables.limits._SHEET_ROWS", 0)
+    source = hospital(files.write("patients.csv", "id,age\n" + "p1,50\n" * 50))
+    (problem,) = read_charts(source.path, source, source.definitions, most_rows=5).findings.problems
+    assert (problem.count, problem.positions) == (48, [3, 4, 5, 6, 7])
+    with pytest.raises(FedveilError, match="limit of 5 rows"):
+        read_charts(source.path, ClinicalFormat(), source.definitions, most_rows=5)

@@ -191,7 +191,7 @@ def test_a_workbook_with_several_sheets_of_trips_needs_them_named(read, tmp_path
     with pytest.raises(FedveilError, match="no sheet 'Mar'"):
         read(None, name="a.xlsx", sheets=("Mar",))
     assert_clean(read(None, name="a.xlsx", sheets=("Jan", "Feb")))
-    with pytest.raises(FedveilError, match="is no xlsx workbook"):
+    with pytest.raises(FedveilError, match="is plain text with the wrong ending"):
         read(CLEAN, name="b.xlsx")
 
 
@@ -301,7 +301,7 @@ def test_a_company_is_one_in_any_letter_case(read):
     ("content", "cause"),
     [
         (None, "no file"),
-        ("", "no pickup_time column"),
+        ("", "is empty"),
         (CLEAN.replace("pickup_lat", "y"), "no pickup_lat column.*'y'"),
         (CLEAN.replace("company", "Pickup Time"), "more than one column"),
         (CLEAN.encode("utf-16"), "not utf-8 text.*encoding"),

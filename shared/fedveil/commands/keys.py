@@ -66,10 +66,14 @@ class FileReading(SourceOptions):
     header: Annotated[
         str | None, option(_READING_PANEL, "The header line that a file lacks, with its separator.", metavar="A,B,C")
     ] = None
+    no_value_labels: Annotated[
+        bool, option(_READING_PANEL, "Read Stata's or SPSS's codes, not their labels.", "--no-value-labels")
+    ] = False
 
     def keys(self) -> dict[str, Any]:
         own = {"columns": dict(pairs("--column", "ROLE=HEADER", self.column)), "sheets": self.sheet}
-        return super().keys() | non_empty(own) | self.given("header", "date_order", "encoding")
+        codes = {"value_labels": False} if self.no_value_labels else {}
+        return super().keys() | non_empty(own) | codes | self.given("header", "date_order", "encoding")
 
 
 @dataclass(frozen=True)

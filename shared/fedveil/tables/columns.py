@@ -16,9 +16,11 @@ from fedveil.tables import values
 from fedveil.tables.date_order import DateVote
 from fedveil.tables.dates import define_stamp
 from fedveil.tables.faults import Fault, Scrutiny
+from fedveil.tables.files import STATISTICAL
 from fedveil.tables.format import DateOrder
 from fedveil.tables.headers import Wanted
 from fedveil.tables.ids import SPELLING
+from fedveil.tables.limits import RowLimit
 from fedveil.tables.loading import Loaded, Table, connect, load
 from fedveil.tables.repeats import find_repeats
 from fedveil.tables.schema import MAX_ROWS, MAX_ROWS_OF_ONE, ColumnFormat, Kind, Schema
@@ -89,8 +91,9 @@ def read_columns(
         selected = {in_sql[name]: table.text(role) for name, role in roles.items() if table.has(role)}
         return selected | {role: table.text(role) for role in (_ID, _SITE) if table.has(role)}
 
+    limit = RowLimit(MAX_ROWS, MAX_ROWS_OF_ONE, gives_up=scrutiny is Scrutiny.PERSON)
     with closing(connect()) as database:
-        loaded = load(database, "cells", path, wanted, layout, select, scrutiny)
+        loaded = load(database, "cells", path, wanted, layout, select, scrutiny, limit)
         found = {name: column for name, column in in_sql.items() if column in loaded.columns}
         return _Reading(path, loaded, layout, scrutiny).columns(found, schema)
 
@@ -99,8 +102,8 @@ class _Reading:
     def __init__(self, path: Path, loaded: Loaded, layout: ColumnFormat, scrutiny: Scrutiny) -> None:
         self._path, self._loaded, self._layout, self._scrutiny = path, loaded, layout, scrutiny
         self._ids = self._texts(_ID, SPELLING.format(_ID)) if _ID in loaded.columns else None
-        self._is_kept = loaded.fetch("true")
-        self._notes: list[str] = []
+        self._is_kept, self._positions = loaded.fetch("true"), loaded.positions()
+        self._notes = loaded.describe_skipped_files()
 
     def columns(self, found: Mapping[str, str], schema: Schema) -> Columns:
         order = self._date_order([column for name, column in found.items() if schema.columns[name] is date])
@@ -135,8 +138,8 @@ class _Reading:
             ranks = pd.Series(self._is_kept).groupby(self._ids).cumsum().to_numpy()
             why = f"row(s) past the limit of {MAX_ROWS_OF_ONE:,} for one id"
             self._note(ranks > MAX_ROWS_OF_ONE, why, leaves_out=True)
-        if self._is_kept.sum() > MAX_ROWS:
-            raise FedveilError(f"{self._path} has more than the limit of {MAX_ROWS:,} rows.")
+            if loaded.surplus.count:
+                self._add_note(loaded.surplus.count, f"{why} are left out", loaded.surplus.positions[0])
 
     def _values(self, name: str, column: str, kind: Kind) -> Any:
         loaded = self._loaded
@@ -153,7 +156,9 @@ class _Reading:
         stated = values.is_stated(loaded, column) & self._is_kept
         unread = stated & pd.isna(read)
         if self._scrutiny.refuses(self._count_units(unread), self._count_units(self._is_kept)):
-            raise FedveilError(f"In {self._path}, most of the column {name} is {what}.")
+            has_labels = self._layout.value_labels and any(p.path.suffix.lower() in STATISTICAL for p in loaded.parts)
+            advice = " To read codes and not their labels, set value_labels = false, or pass --no-value-labels."
+            raise FedveilError(f"In {self._path}, most of the column {name} is {what}.{advice * has_labels}")
         self._note(unread, f"value(s) of {name} that are {what}, and count as missing")
         return read
 
@@ -170,9 +175,12 @@ class _Reading:
 
     def _note(self, rows: Mask, what: str, *, leaves_out: bool = False) -> None:
         if (rows := rows & self._is_kept).any():
-            where = f"The first is in row {rows.argmax() + 1:,} below the header."
-            self._notes.append(f"{rows.sum():,} {what}{' are left out' if leaves_out else ''}. {where}")
+            what += " are left out" if leaves_out else ""
+            self._add_note(int(rows.sum()), what, self._positions[rows.argmax()])
             self._is_kept = self._is_kept & ~rows if leaves_out else self._is_kept
+
+    def _add_note(self, count: int, what: str, position: int) -> None:
+        self._notes.append(f"{count:,} {what}. The first is in {self._loaded.locator().place_of(position)}.")
 
     def _count_units(self, rows: Mask) -> int:
         return int(rows.sum()) if self._ids is None else len(set(self._ids[rows]))

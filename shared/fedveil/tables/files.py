@@ -7,8 +7,10 @@ from fedveil.errors import FedveilError
 
 PARQUET = (".parquet", ".pq")
 WORKBOOK = (".xlsx", ".xlsm")
+STATISTICAL = (".dta", ".sav", ".zsav", ".sas7bdat", ".xpt")
 _TEXT = (".csv", ".tsv", ".txt", ".gz")
 _UNSUPPORTED = (".xls", ".xlsb", ".ods", ".numbers", ".zip", ".bz2", ".xz", ".7z", ".zst")
+_FORMATS = "CSV, gzipped CSV, Parquet, xlsx, Stata, SPSS or SAS"
 MAX_FILES = 20_000
 
 
@@ -22,19 +24,19 @@ def files_in(path: Path) -> tuple[list[Path], list[Path]]:
         for file in path.rglob("*"):
             # Hidden files, an open workbook's lock and markers such as _SUCCESS are no data.
             if file.is_file() and not any(part.startswith((".", "~$", "_")) for part in file.relative_to(path).parts):
-                is_table = file.suffix.lower() in (*_TEXT, *PARQUET, *WORKBOOK, *_UNSUPPORTED)
+                is_table = file.suffix.lower() in (*_TEXT, *PARQUET, *WORKBOOK, *STATISTICAL, *_UNSUPPORTED)
                 (tables if is_table else others).append(file)
                 if len(tables) + len(others) > MAX_FILES:
                     raise FedveilError(f"The folder {path} holds more than the limit of {MAX_FILES:,} files.")
         if not tables:
-            raise FedveilError(f"The folder {path} holds no CSV, Parquet or xlsx file.")
+            endings = ", ".join(sorted({file.suffix.lower()[:10] or "no ending" for file in others})[:5])
+            found = f" It has only files with {endings}." if others else ""
+            raise FedveilError(f"The folder {path} holds no {_FORMATS} file.{found}")
     else:
         raise FedveilError(f"There is no file or folder {path}.")
     for file in tables:
         if file.suffix.lower() in _UNSUPPORTED:
-            raise FedveilError(
-                f"{file} is not CSV, gzipped CSV, Parquet or xlsx. Unpack it, or save it as one of those."
-            )
+            raise FedveilError(f"{file} is not {_FORMATS}. Unpack it, or save it as one of those.")
     return sorted(tables), sorted(others)
 
 

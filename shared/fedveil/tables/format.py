@@ -24,3 +24,5 @@ class TableFormat(Section):
     """The header line that a text file lacks. It shows the separator too, so that no row has to."""
     multiline_cells: bool | None = None
     """Whether a quoted CSV cell may span lines. If that is not stated, it may unless its last line looks like a row."""
+    value_labels: bool = Field(default=True, exclude_if=bool)
+    """Whether a Stata or SPSS value that has a label is read as that label, or else as its code."""

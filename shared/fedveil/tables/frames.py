@@ -1,5 +1,7 @@
 """Hands a pandas DataFrame to the readers of files, so that one set of rules reads both. Quick to import."""
 
+import errno
+import os
 import sys
 import tempfile
 from collections import Counter
@@ -9,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeGuard
 
 from fedveil.errors import FedveilError
+from fedveil.tables.scratch import folder_is_full, scratch_file
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,7 +34,7 @@ def frame_as_file(frame: "pd.DataFrame") -> Iterator[Path]:
     index counts as columns. A FedveilError that names the path is made to name the DataFrame instead.
     """
     # The rows have no name on disk, so that not even a killed kernel leaves them behind. The link gives the suffix.
-    with tempfile.TemporaryFile() as file, tempfile.TemporaryDirectory(prefix="fedveil-") as folder:
+    with scratch_file() as file, tempfile.TemporaryDirectory(prefix="fedveil-") as folder:
         path = Path(folder) / "DataFrame.parquet"
         path.symlink_to(f"/dev/fd/{file.fileno()}")
         _write_parquet(_columns_of(frame), path.readlink())
@@ -110,4 +113,6 @@ def _write_parquet(columns: dict[str, "pd.Series"], path: Path) -> None:
             rows = database.from_df(pd.DataFrame(columns, copy=False)).project(selected)
             rows.write_parquet(str(path), use_tmp_file=False)
     except duckdb.Error as error:
+        if os.strerror(errno.ENOSPC) in str(error):
+            raise folder_is_full() from None
         raise FedveilError(f"Cannot read the DataFrame: {str(error).splitlines()[0]}") from None

@@ -19,6 +19,13 @@ def simplify(header: str) -> str:
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", header[:_MAX_NAME_CHARACTERS]).casefold())
 
 
+def _by_name(headers: Sequence[str]) -> dict[str, list[int]]:
+    by_name: dict[str, list[int]] = {}
+    for position, header in enumerate(headers):
+        by_name.setdefault(simplify(header), []).append(position)
+    return by_name
+
+
 @dataclass(frozen=True)
 class Wanted:
     usual: Mapping[str, Sequence[str]]
@@ -39,11 +46,17 @@ class Wanted:
         choices = {**self.usual, **{role: [header] for role, header in self.named.items()}}
         return {role: [simplify(header) for header in headers] for role, headers in choices.items()}
 
+    def candidates(self, headers: Sequence[str]) -> dict[str, list[int]]:
+        """For each role, every column with any of its headers, best first."""
+        by_name = _by_name(headers)
+        return {
+            role: [position for name in dict.fromkeys(names) for position in by_name.get(name, ())]
+            for role, names in self._choices.items()
+        }
+
     def positions(self, headers: Sequence[str]) -> dict[str, list[int]]:
         """For each role that is found, every column with its best header."""
-        by_name: dict[str, list[int]] = {}
-        for position, header in enumerate(headers):
-            by_name.setdefault(simplify(header), []).append(position)
+        by_name = _by_name(headers)
         best = {role: next(filter(by_name.__contains__, names), None) for role, names in self._choices.items()}
         return {role: by_name[name] for role, name in best.items() if name is not None}
 

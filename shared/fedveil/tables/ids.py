@@ -4,8 +4,7 @@ from contextlib import closing
 
 from fedveil.tables.loading import connect
 
-# A spreadsheet turns 007 into 7, and a column with a gap turns it into 7.0.
-SPELLING = r"""regexp_replace(nullif(trim(lower(tidy({})), E' \t\r\n'), ''), '^0*(\d+)([.,]0+)?$', '\1')"""
+SPELLING = "spelling_of({})"
 """SQL, with a place for the column."""
 
 

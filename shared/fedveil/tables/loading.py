@@ -1,13 +1,13 @@
 """Loads every table under a path into one DuckDB table. No text from a file ever appears in SQL."""
 
-import csv
+import os
 import re
 import zlib
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +16,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedveil.errors import FedveilError
+from fedveil.tables.batches import MAX_COLUMNS, OpenTable
 from fedveil.tables.faults import Fault, Scrutiny
-from fedveil.tables.files import PARQUET, WORKBOOK, files_in
+from fedveil.tables.files import files_in
+from fedveil.tables.foreign import why_foreign
 from fedveil.tables.format import TableFormat
 from fedveil.tables.headers import Wanted
-from fedveil.tables.parquet import open_parquet
-from fedveil.tables.text import open_text
+from fedveil.tables.limits import RowLimit, Surplus, Trimmer
+from fedveil.tables.locator import Locator
+from fedveil.tables.opening import OpenTables, tables_in
 
+_FILES_SHOWN = 5
 # Japanese keyboards type each of these in a wide form too.
 _NARROW = "0123456789.,-:/"
 _FULL_WIDTH = "".join(chr(ord(character) + 0xFEE0) for character in _NARROW)
@@ -35,6 +39,9 @@ END;
 -- 8, 008 and 8.0 are one id, and so are Cab-1 and CAB-1.
 CREATE MACRO id_of(value) AS
     CASE WHEN tidy(value) NOTNULL THEN hash(regexp_replace(lower(tidy(value)), '^0*(\d+)([.,]0+)?$', '\1')) END;
+-- A unit's id. A spreadsheet turns 007 into 7, and a column with a gap turns it into 7.0.
+CREATE MACRO spelling_of(id) AS
+    regexp_replace(nullif(trim(lower(tidy(id)), E' \t\r\n'), ''), '^0*(\d+)([.,]0+)?$', '\1');
 """
 
 
@@ -56,7 +63,7 @@ class Table:
     path: Path
     headers: list[str]
     _wanted: Wanted
-    _rows: duckdb.DuckDBPyRelation
+    _types: list[str]
     _positions: dict[str, list[int]]
 
     def has(self, *roles: str) -> bool:
@@ -69,7 +76,7 @@ class Table:
         return self.headers[self._positions[role][0]]
 
     def type_of(self, role: str) -> str:
-        return str(self._rows.types[self._positions[role][0]])
+        return self._types[self._positions[role][0]]
 
     def value(self, role: str) -> str:
         if not self.has(role):
@@ -115,8 +122,15 @@ class Part:
     positions: dict[str, list[int]]
     first: int
     """The `rowid` of its first row."""
-    reopen: Callable[[], AbstractContextManager[duckdb.DuckDBPyRelation]]
+    reopen: Callable[[], AbstractContextManager[OpenTable]]
     version: tuple[int, int]
+    sheet: str = ""
+    lines: NDArray[np.int64] | None = None
+    """The number of each of its loaded rows in the file or sheet, if a limit may have left some out."""
+
+    def lines_of(self, places: NDArray[np.int64]) -> NDArray[np.int64]:
+        """For each `rowid`, the number of that row in the file or sheet, with blank rows counted."""
+        return places - self.first + 1 if self.lines is None else self.lines[places - self.first]
 
     @property
     def has_changed(self) -> bool:
@@ -137,6 +151,27 @@ class Loaded:
     parts: list[Part] = field(default_factory=list)
     unit: str = ""
     """The column that says whose each row is. Without one, each row is a unit."""
+    surplus: Surplus = field(default_factory=Surplus)
+    _positions: NDArray[np.int64] | None = None
+
+    def positions(self) -> NDArray[np.int64]:
+        """The number of each row, from 1. Titles, headers and blank rows do not count, but surplus rows do."""
+        return np.arange(len(self.fetch("true"))) + 1 if self._positions is None else self._positions
+
+    def locator(self) -> Locator:
+        if len(self.parts) < 2:
+            return Locator([], [])
+        positions, folder = self.positions(), os.path.commonpath([part.path.parent for part in self.parts])
+        firsts = np.searchsorted(self.fetch("rowid"), [part.first for part in self.parts]).tolist()
+        # A part without rows gives way to the next, which has the same first row.
+        parts = {first: part for first, part in zip(firsts, self.parts, strict=True) if first < len(positions)}
+        names = [f"{p.path.relative_to(folder)}{f', sheet {p.sheet!r}' if p.sheet else ''}" for p in parts.values()]
+        return Locator(positions[list(parts)].tolist(), names)
+
+    def describe_skipped_files(self) -> list[str]:
+        notes = [f"{file} is no table, and was not read." for file in self.skipped_files[:_FILES_SHOWN]]
+        more = len(self.skipped_files) - _FILES_SHOWN
+        return notes + [f"Nor were {more:,} more files."] * (more > 0)
 
     @property
     def rows(self) -> str:
@@ -189,88 +224,93 @@ def load(
     layout: TableFormat,
     select: Selection,
     scrutiny: Scrutiny,
+    limit: RowLimit | None = None,
 ) -> Loaded:
     files, others = files_in(path)
     loaded, first = Loaded(database, name, {"fault"}, others, unit=wanted.unit), 0
     database.execute(f"CREATE TABLE {name} (blank BOOLEAN, fault TINYINT)")
+    trimmer = Trimmer(database, name, path, limit) if limit else None
     for file in files:
-        with explaining(file, layout):
-            version, tables = _version_of(file), partial(_tables_in, database, file, wanted, layout)
-            for number, (rows, headers) in enumerate(tables()):
+        tables = partial(tables_in, database, file, wanted, layout)
+        with _naming_the_format(file), explaining(file, layout), closing(tables(is_limited=bool(limit))) as opened:
+            version = _version_of(file)
+            for number, table in enumerate(opened):
+                if len(table.headers) > MAX_COLUMNS:
+                    raise FedveilError(f"{file} has more than the limit of {MAX_COLUMNS:,} columns.")
+                batch = next(table.batches)
                 # Where files need no header, one may hold nothing, or only a bad row that was taken for its header.
-                if len(files) > 1 and wanted.implied_headers and not (wanted.is_met(headers) or len(rows)):
+                is_doubted = len(files) > 1 and wanted.implied_headers and not wanted.is_met(table.headers)
+                if is_doubted and not database.execute(f"SELECT 1 FROM {batch} LIMIT 1").fetchall():
                     others.append(file)
                     continue
-                positions = wanted.positions(headers)
-                table = Table(file, headers, wanted, rows, positions)
-                if missing := [role for role in wanted.named if not table.has(role)]:
-                    raise table.lacks(missing[0])
-                count = _append(loaded, rows, {**select(table), **_blank_and_fault(rows, len(headers))})
+                positions = wanted.positions(table.headers)
+                columns = _select(Table(file, table.headers, wanted, table.types, positions), select)
+                columns |= {"blank": table.blank, "fault": f"({table.fault})::TINYINT"}
+                end = _append(loaded, columns, batch, table, first, trimmer)
                 if scrutiny is not Scrutiny.JOB:
                     undecodable, units = loaded.count_units(f"fault = {Fault.ENCODING.value}", "true", since=first)
                     if scrutiny.refuses(undecodable, units):
                         raise UnicodeError
-                reopen = partial(_reopen, file, layout, tables, number)
-                loaded.parts.append(Part(file, headers, positions, first, reopen, version))
-                first += count
+                reopen = partial(_reopen, file, layout, partial(tables, every_column=True), number)
+                lines = trimmer.lines if trimmer else None
+                loaded.parts.append(Part(file, table.headers, positions, first, reopen, version, table.sheet, lines))
+                first = end
     if not loaded.parts:
         raise FedveilError(f"No file in the folder {path} has a header that is known, or any row.")
+    if trimmer:
+        loaded.surplus, loaded._positions = trimmer.surplus, trimmer.positions
     loaded.blank_out(loaded.fetch("coalesce(fault > 0, false)"))
     return loaded
 
 
-_Tables = Generator[tuple[duckdb.DuckDBPyRelation, list[str]], None, None]
+def _select(table: Table, select: Selection) -> dict[str, str]:
+    if missing := [role for role in table._wanted.named if not table.has(role)]:
+        raise table.lacks(missing[0])
+    return dict(select(table))
 
 
-def _tables_in(database: duckdb.DuckDBPyConnection, file: Path, wanted: Wanted, layout: TableFormat) -> _Tables:
-    if file.suffix.lower() in PARQUET:
-        with open_parquet(database, file) as table:
-            yield table
-    elif file.suffix.lower() in WORKBOOK:
-        # Imported here, because few sites need openpyxl.
-        from fedveil.tables.workbook import open_sheets
-
-        yield from open_sheets(database, file, wanted, layout.sheets)
-    else:
-        with open_text(database, file, wanted, layout) as table:
-            yield table
+def _append(
+    loaded: Loaded, columns: Mapping[str, str], batch: str, table: OpenTable, first: int, trimmer: Trimmer | None
+) -> int:
+    """Load this batch and the table's others, from the `rowid` `first` on. Returns the `rowid` after the last."""
+    database, selected = loaded.database, ", ".join(f"{sql} AS {name}" for name, sql in columns.items())
+    if columns.keys() - {"blank", *loaded.columns}:
+        for column, kind, *_ in database.execute(f"DESCRIBE SELECT {selected} FROM {batch}").fetchall():
+            if column not in {"blank", *loaded.columns}:
+                database.execute(f"ALTER TABLE {loaded.name} ADD COLUMN {column} {kind}")
+                loaded.columns.add(column)
+    end, unit = first, loaded.unit if loaded.unit in loaded.columns else None
+    if trimmer:
+        trimmer.begin_part(first)
+    for rows in chain([batch], table.batches):
+        end += database.execute(f"INSERT INTO {loaded.name} BY NAME SELECT {selected} FROM {rows}").fetchall()[0][0]
+        if trimmer and end > trimmer.limit.rows:
+            end = trimmer.trim(unit)
+    return trimmer.trim(unit) if trimmer else end
 
 
 @contextmanager
-def _reopen(
-    file: Path, layout: TableFormat, tables: Callable[[], _Tables], number: int
-) -> Iterator[duckdb.DuckDBPyRelation]:
+def _reopen(file: Path, layout: TableFormat, tables: Callable[[], OpenTables], number: int) -> Iterator[OpenTable]:
     with explaining(file, layout), closing(tables()) as opened:
         if not (table := next(islice(opened, number, None), None)):
             raise OSError("it changed while it was being read")
-        yield table[0]
+        yield table
+
+
+@contextmanager
+def _naming_the_format(file: Path) -> Iterator[None]:
+    """If a file that is refused is no table of the kind that its name says, that is the cause to give."""
+    try:
+        yield
+    except FedveilError:
+        if message := why_foreign(file):
+            raise FedveilError(message) from None
+        raise
 
 
 def _version_of(file: Path) -> tuple[int, int]:
     status = file.stat()
     return status.st_size, status.st_mtime_ns
-
-
-def _blank_and_fault(rows: duckdb.DuckDBPyRelation, width: int) -> dict[str, str]:
-    """SQL for those two columns. Only staged rows, which have more fields than their header, can be either."""
-    *fields, fault = (f"#{number}" for number in range(1, len(rows.columns) + 1))
-    if len(fields) < width:
-        return {"blank": "false"}
-    own, surplus = ", ".join(f"tidy({field})" for field in fields[:width]) or "NULL", ", ".join(fields[width:])
-    overflows = f"coalesce({surplus}) NOTNULL AND trim(concat({surplus})) != ''"
-    fault = f"CASE WHEN {overflows} THEN {Fault.SURPLUS.value} ELSE {fault} END::TINYINT"
-    return {"blank": f"coalesce({own}) ISNULL AND coalesce({fault}, 0) <= 0", "fault": fault}
-
-
-def _append(loaded: Loaded, rows: duckdb.DuckDBPyRelation, columns: Mapping[str, str]) -> int:
-    database = loaded.database
-    selected = rows.project(", ".join(f"{sql} AS {name}" for name, sql in columns.items()))
-    for column, kind in zip(selected.columns, selected.types, strict=True):
-        if column not in {"blank", *loaded.columns}:
-            database.execute(f"ALTER TABLE {loaded.name} ADD COLUMN {column} {kind}")
-            loaded.columns.add(column)
-    selected.create_view("selected")
-    return int(database.execute(f"INSERT INTO {loaded.name} BY NAME FROM selected").fetchall()[0][0])
 
 
 @contextmanager
@@ -282,7 +322,7 @@ def explaining(path: Path, layout: TableFormat) -> Iterator[None]:
             f"{path} is not {layout.encoding} text. Set `encoding` in the site's settings, or pass --encoding: "
             "cp932 for Shift-JIS, cp1252 for Western Windows, utf-16 for Excel's Unicode text."
         ) from None
-    except (OSError, EOFError, zlib.error, csv.Error) as error:
+    except (OSError, EOFError, zlib.error) as error:
         raise FedveilError(f"Cannot read {path}: {error}") from None
     except duckdb.Error as error:
         # DuckDB goes on to quote the row, which is private, and to list its own options, which do not apply.

@@ -8,13 +8,15 @@ import glob
 import os
 import re
 import shutil
-import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
 import duckdb
+
+from fedveil.tables.batches import BATCH_ROWS, Batches, OpenTable
+from fedveil.tables.scratch import scratch_file
 
 # Each column whose values may be out of range, and how many nanoseconds its unit is.
 _CHECKED_COLUMNS = """
@@ -37,10 +39,8 @@ _TO_UNKNOWN_FIELD = 0x90
 
 
 @contextmanager
-def open_parquet(
-    database: duckdb.DuckDBPyConnection, path: Path
-) -> Iterator[tuple[duckdb.DuckDBPyRelation, list[str]]]:
-    """The rows and the headers. A time that is out of range is NULL, and a byte that is not UTF-8 is `?`."""
+def open_parquet(database: duckdb.DuckDBPyConnection, path: Path, *, is_limited: bool) -> Iterator[OpenTable]:
+    """A time that is out of range is NULL, and a byte that is not UTF-8 is `?`."""
     rows = _scan(database, glob.escape(str(path.absolute())))
     headers, units = rows.columns, dict(database.execute(_CHECKED_COLUMNS).fetchall())
     checked = {
@@ -49,15 +49,27 @@ def open_parquet(
         if header in units and str(kind).startswith("TIME")
     }
     if _can_read(rows, checked):
-        yield rows, headers
+        yield _table(rows, headers, is_limited)
         return
-    with tempfile.TemporaryFile() as copy:
+    with scratch_file() as copy:
         with path.open("rb") as file:
             shutil.copyfileobj(file, copy)
         _call_integers(copy, [header for header, _ in checked.values()])
         times = {number: _as_time(f"#{number}", kind, units[header]) for number, (header, kind) in checked.items()}
         columns = (f"{times.get(number, f'#{number}')} AS field{number}" for number in range(1, len(headers) + 1))
-        yield _scan(database, f"/dev/fd/{copy.fileno()}").project(", ".join(columns)), headers
+        yield _table(_scan(database, f"/dev/fd/{copy.fileno()}").project(", ".join(columns)), headers, is_limited)
+
+
+def _table(rows: duckdb.DuckDBPyRelation, headers: list[str], is_limited: bool) -> OpenTable:
+    def batches() -> Batches:
+        rows.create_view("parquet_rows")
+        if not is_limited:
+            yield "parquet_rows"
+            return
+        for offset in range(0, max(len(rows), 1), BATCH_ROWS):
+            yield f"(FROM parquet_rows LIMIT {BATCH_ROWS} OFFSET {offset})"
+
+    return OpenTable(headers, list(map(str, rows.types)), batches())
 
 
 def _scan(database: duckdb.DuckDBPyConnection, pattern: str) -> duckdb.DuckDBPyRelation:

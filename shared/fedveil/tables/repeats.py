@@ -83,7 +83,7 @@ def find_repeats(
             columns = _columns_of(part, keyed_roles)
             columns = columns if keeps_other_roles else {name: columns[name] for name in sorted(common)}
             kind = layouts.setdefault(_Layout(frozenset(part.positions), tuple(columns)), len(layouts))
-            database.register("doubted", {"place": rows, "line": places[rows] - part.first + 1, "key": keys[rows]})
+            database.register("doubted", {"place": rows, "line": part.lines_of(places[rows]), "key": keys[rows]})
             _compare(loaded, part, f"{number}, {kind}", list(columns.values()))
     database.unregister("doubted")
 
@@ -121,15 +121,22 @@ def _columns_of(part: Part, keyed_roles: Sequence[Sequence[str]]) -> dict[str, i
 
 def _compare(loaded: Loaded, part: Part, origin: str, positions: Sequence[int]) -> None:
     """Add the cells of the table's doubted rows to `compared`."""
-    with part.reopen() as rows:
-        cells = ", ".join(f"try(tidy(#{position + 1}))" for position in positions)
-        rows.project(f"row_number() OVER () AS line, [{cells}]::VARCHAR[] AS cells").create_view("again")
-        loaded.database.execute(
-            f"INSERT INTO compared SELECT place, {origin}, key, list_transform(cells, lambda cell: sense_of(cell)) "
-            "FROM again JOIN doubted USING (line)"
-        )
+    with part.reopen() as table:
+        cells, before = ", ".join(f"#{n + 1}" if table.types[n] == "VARCHAR" else _as_text(n) for n in positions), 0
+        for batch in table.batches:
+            again = f"SELECT {before} + row_number() OVER () AS line, [{cells}]::VARCHAR[] AS cells FROM {batch}"
+            loaded.database.execute(
+                f"INSERT INTO compared SELECT place, {origin}, key, "
+                "list_transform(list_transform(cells, lambda cell: tidy(cell)), lambda cell: sense_of(cell)) "
+                f"FROM ({again}) JOIN doubted USING (line)"
+            )
+            before += loaded.database.execute(f"SELECT count(*) FROM {batch}").fetchall()[0][0]
         if part.has_changed:
             raise FedveilError(f"{part.path} changed while it was being read. Try again.")
+
+
+def _as_text(position: int) -> str:
+    return f"try(#{position + 1}::VARCHAR)"
 
 
 def _repeats_within(layout: int) -> str:

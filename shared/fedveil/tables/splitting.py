@@ -53,32 +53,34 @@ class Splitter:
         self._plain_line = re.compile(rf"{field}(?:{mark}{field}){{{self._width - 1},{self._most - 1}}}")
         self._marks = f'{separator}"\n'.encode()
         self._other_bytes = bytes(set(range(256)) - set(self._marks))
+        self._waiting: deque[str] = deque()
 
     def copy(self, chunks: Iterator[str], staging: Staging) -> None:
-        """Write every row of the chunks, each of which is whole lines, to `staging`."""
-        waiting: deque[str] = deque()
+        """Write the rows of the chunks, each of which is whole lines, until `staging` is full or none is left."""
+        waiting = self._waiting
 
         def take() -> str | None:
             if not waiting:
                 waiting.extend(next(chunks, "").split("\n")[:-1])
             return waiting.popleft() if waiting else None
 
-        for chunk in chunks:
-            if not self._needs_a_look(chunk) and self._is_well_formed(data := chunk.encode()):
-                staging.write_plain(data)
-                continue
-            waiting.extend(chunk.split("\n")[:-1])
-            while waiting:
-                text = waiting.popleft()
-                if not self._needs_a_look(text) and self._plain_line.fullmatch(text):
-                    staging.write_plain(f"{text}\n".encode())
-                elif text:
-                    line, taken = self._split(text), list[str]()
-                    if line.opens_at is not None and (cells := self._join(line, iter(take, None), taken)):
-                        self._write(_Line(cells), "\n".join([text, *taken]), staging)
-                    else:
-                        waiting.extendleft(reversed(taken))
-                        self._write(line, text, staging)
+        while not staging.is_full:
+            if not waiting:
+                if not (chunk := next(chunks, "")):
+                    return
+                if not self._needs_a_look(chunk) and (count := self._count_well_formed(data := chunk.encode())):
+                    staging.write_plain(data, count)
+                else:
+                    waiting.extend(chunk.split("\n")[:-1])
+            elif not self._needs_a_look(text := waiting.popleft()) and self._plain_line.fullmatch(text):
+                staging.write_plain(f"{text}\n".encode())
+            elif text:
+                line, taken = self._split(text), list[str]()
+                if line.opens_at is not None and (cells := self._join(line, iter(take, None), taken)):
+                    self._write(_Line(cells), "\n".join([text, *taken]), staging)
+                else:
+                    waiting.extendleft(reversed(taken))
+                    self._write(line, text, staging)
 
     def _needs_a_look(self, text: str) -> bool:
         """Whether the text may hold a fault that its quotes and separators do not show."""
@@ -86,22 +88,23 @@ class Splitter:
         is_long = len(text) > MAX_ROW_BYTES // 4
         return is_long or "\0" in text or UNDECODABLE in text or all(header in text for header in self._headers)
 
-    def _is_well_formed(self, data: bytes) -> bool:
-        """Whether every line matches `_plain_line`. This is many times quicker than to ask each."""
+    def _count_well_formed(self, data: bytes) -> int:
+        """How many lines there are, if every one matches `_plain_line`, and else 0. It is quicker than asking each."""
         marks = data.translate(None, self._other_bytes)
         first = marks[: marks.index(b"\n") + 1]
         are_alike = marks == first * (len(marks) // len(first))
+        count = len(marks) // len(first) if are_alike else marks.count(b"\n")
         shapes = first[:-1] if are_alike else b"\n".join(set(marks[:-1].split(b"\n")))
         for shape in _QUOTED_MARKS.sub(b"", shapes).split(b"\n"):
             if b'"' in shape or not self._width <= len(shape) + 1 <= self._most:
-                return False
+                return 0
         if b'"' not in shapes:
-            return True
+            return count
         codes = np.frombuffer(data, np.uint8)
         quotes = np.flatnonzero(codes == ord('"'))
         # Before the first byte comes the last, which is a line's end.
         neighbours = np.concatenate([codes[quotes[::2] - 1], codes[quotes[1::2] + 1]])
-        return not neighbours.tobytes().translate(None, self._marks)
+        return 0 if neighbours.tobytes().translate(None, self._marks) else count
 
     def _split(self, text: str) -> _Line:
         """Split one line by itself. A quote that does not enclose its cell counts as no quote."""

@@ -5,42 +5,39 @@ import csv
 import gzip
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import IO
 
-import duckdb
-
+from fedveil.tables.batches import MAX_COLUMNS, OpenTable
 from fedveil.tables.faults import MAX_ROW_BYTES
 from fedveil.tables.format import TableFormat
 from fedveil.tables.headers import MAX_TITLE_LINES, Wanted
 from fedveil.tables.splitting import UNDECODABLE, Splitter
-from fedveil.tables.staging import staged
+from fedveil.tables.staging import staged_table
 
 _SEPARATORS = ",;\t|"
-_MAX_HEADER_CHARACTERS = 100_000
 _CHUNK_CHARACTERS = 2**18
 
 # Unlike "replace", this tells a bad byte from a replacement character that the file really holds.
-_MARK_BAD_BYTES = "fedveil-mark"
-codecs.register_error(_MARK_BAD_BYTES, lambda error: (UNDECODABLE, error.end))
+MARK_BAD_BYTES = "fedveil-mark"
+codecs.register_error(MARK_BAD_BYTES, lambda error: (UNDECODABLE, error.end))
 
 
 @contextmanager
-def open_text(
-    database: duckdb.DuckDBPyConnection, path: Path, wanted: Wanted, layout: TableFormat
-) -> Iterator[tuple[duckdb.DuckDBPyRelation, list[str]]]:
-    """The rows, as `Staging` lays them out, and the headers."""
+def open_text(path: Path, wanted: Wanted, layout: TableFormat) -> Iterator[OpenTable]:
     opener = gzip.open if path.suffix.lower() == ".gz" else open
-    with opener(path, "rt", encoding=layout.encoding, errors=_MARK_BAD_BYTES) as text:
+    with opener(path, "rt", encoding=layout.encoding, errors=MARK_BAD_BYTES) as text:
         top = [read_line(text, MAX_ROW_BYTES) for _ in range(MAX_TITLE_LINES + 1)]
         top[0] = top[0].removeprefix("\ufeff")
-        separator, headers, skipped = _find_header([line[:_MAX_HEADER_CHARACTERS] for line in top], wanted, layout)
-        with staged(separator, len(headers)) as staging:
-            chunks = chain(["".join(top[skipped:]) or "\n"], _chunks(text))
-            Splitter(separator, headers, wanted, layout.multiline_cells).copy(chunks, staging)
-            yield staging.rows(database), headers
+        separator, headers, skipped = _find_header(top, wanted, layout)
+        chunks = chain(["".join(top[skipped:]) or "\n"], _chunks(text))
+        splitter = Splitter(separator, headers, wanted, layout.multiline_cells)
+        table = staged_table(separator, headers, partial(splitter.copy, chunks))
+        with closing(table.batches):
+            yield table
 
 
 def read_line(text: IO[str], limit: int) -> str:
@@ -60,11 +57,7 @@ def _find_header(top: list[str], wanted: Wanted, layout: TableFormat) -> tuple[s
     """The separator, the headers, and how many lines lie above the first row."""
     if layout.header:
         return *_split_header(layout.header), 0
-    (separator, number), headers = wanted.find_header(
-        ((separator, number), next(csv.reader([line], delimiter=separator, skipinitialspace=True), []))
-        for number, line in enumerate(top, start=1)
-        for separator in _SEPARATORS
-    )
+    (separator, first, number), headers = wanted.find_header(_possible_headers(top, wanted))
     is_met, lines = wanted.is_met(headers), [line.strip() for line in top if line.strip()]
     for pattern, header in wanted.implied_headers.items():
         # In a file without a header, one row that looks like a header is outvoted.
@@ -72,11 +65,38 @@ def _find_header(top: list[str], wanted: Wanted, layout: TableFormat) -> tuple[s
         if fitting > (len(lines) / 2 if is_met else 0):
             return *_split_header(header), 0
     if wanted.implied_headers and not is_met and len(lines) < 2:
-        return separator, [header.replace(UNDECODABLE, "?") for header in headers], number
-    doubted = top[number - 1] if is_met else "".join(top)
+        return separator, [header.replace(UNDECODABLE, "?") for header in headers[:MAX_COLUMNS]], number
+    doubted = "".join(top[first:number]) if is_met else "".join(top)
     if UNDECODABLE in doubted or ("\0" in doubted and not is_met) or doubted.count("\0") > len(doubted) / 3:
         raise UnicodeError
     return separator, headers, number
+
+
+def _possible_headers(top: list[str], wanted: Wanted) -> Iterator[tuple[tuple[str, int, int], list[str]]]:
+    """Each way to read a header from the top: its separator, the span of its lines, and its fields."""
+    for first, line in enumerate(top):
+        for separator in _SEPARATORS:
+            # A spreadsheet's header may have line breaks in its cells.
+            if line.count('"') % 2:
+                fields, count = _first_row(top[first:], separator, strict=True)
+                within = (each for each in top[first + 1 : first + count - 1] if '"' not in each)
+                # A stray quote in a title must not reach past the header, or a record would decide where it ends.
+                if count > 1 and not any(map(partial(_is_header, wanted=wanted), within)):
+                    yield (separator, first, first + count), fields
+            yield (separator, first, first + 1), _first_row([line], separator, strict=False)[0]
+
+
+def _is_header(line: str, wanted: Wanted) -> bool:
+    return any(wanted.is_met(_first_row([line], separator, strict=False)[0]) for separator in _SEPARATORS)
+
+
+def _first_row(lines: list[str], separator: str, *, strict: bool) -> tuple[list[str], int]:
+    """Its fields, up to one more than a table may have, and how many lines it takes."""
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+    try:
+        return next(reader, [])[: MAX_COLUMNS + 1], reader.line_num
+    except csv.Error:
+        return [], 0
 
 
 def _split_header(line: str) -> tuple[str, list[str]]:

@@ -4,27 +4,26 @@ import warnings
 import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import duckdb
 import openpyxl
 from openpyxl.worksheet._reader import WorkSheetParser
 
 from fedveil.errors import FedveilError
+from fedveil.tables.batches import OpenTable
 from fedveil.tables.faults import Fault
 from fedveil.tables.headers import MAX_TITLE_LINES, Wanted
-from fedveil.tables.staging import staged
+from fedveil.tables.staging import Staging, staged_table
 
 MAX_UNPACKED_BYTES = 2**30
 _MAX_ROWS = 2**20
 
 
-def open_sheets(
-    database: duckdb.DuckDBPyConnection, path: Path, wanted: Wanted, names: Sequence[str]
-) -> Iterator[tuple[duckdb.DuckDBPyRelation, list[str]]]:
-    """The rows and headers of the named sheets, or else of the one that has the wanted columns."""
+def open_sheets(path: Path, wanted: Wanted, names: Sequence[str]) -> Iterator[OpenTable]:
+    """The named sheets, or else of the one that has the wanted columns."""
     with _refusing_damage(path):
         with zipfile.ZipFile(path) as archive:
             if sum(part.file_size for part in archive.infolist()) > MAX_UNPACKED_BYTES:
@@ -46,11 +45,18 @@ def open_sheets(
             )
         for name in dict.fromkeys(names) or fitting or list(tops)[:1]:
             skipped, headers = tops[name]
-            with staged(",", len(headers)) as staging:
-                with _refusing_damage(path):
-                    for row in filter(any, islice(_rows(book[name]), skipped, None)):
-                        staging.write(row[: len(headers)], Fault.HEADER if row == headers else None)
-                yield staging.rows(database), headers
+            rows = filter(any, islice(_rows(book[name]), skipped, None))
+            table = staged_table(",", headers, partial(_copy, path, rows, headers), name)
+            with closing(table.batches):
+                yield table
+
+
+def _copy(path: Path, rows: Iterator[list[str]], headers: list[str], staging: Staging) -> None:
+    with _refusing_damage(path):
+        for row in rows:
+            staging.write(row[: len(headers)], Fault.HEADER if row == headers else None)
+            if staging.is_full:
+                return
 
 
 class _CellByCell(WorkSheetParser):

@@ -111,7 +111,7 @@ class Attachments:
                 columns["days"] = "'0'"
             return columns | select(table)
 
-        inherited = {"encoding", "multiline_cells"} - given.model_fields_set
+        inherited = {"encoding", "multiline_cells", "value_labels"} - given.model_fields_set
         layout = given.model_copy(update={key: getattr(self._reader.layout, key) for key in inherited})
         wanted = Wanted(usual, given.columns, [["id"], telling], unit="id", figures=list(_WHEN))
         return load(self._reader.database, name, given.path, wanted, layout, with_id_and_date, self._reader.scrutiny)

@@ -65,6 +65,12 @@ class Findings:
             mapped.origins.append(origin)
         return mapped
 
+    def count_many(self, where: str, what: str, count: int, first_positions: list[int]) -> None:
+        """For rows that are too many to list."""
+        if count:
+            self.count(where, what, first_positions)
+            self._problems[where, what].count += count - len(first_positions)
+
     def warnings(self) -> list[str]:
         return [*self.doubts(), *map(str, self.problems)]
 

@@ -5,7 +5,10 @@ from pathlib import Path
 import numpy as np
 
 from fedveil.errors import FedveilError
+from fedveil.plugin.source import Source
+from fedveil.tables.faults import Scrutiny
 from fedveil.tables.headers import Wanted, simplify
+from fedveil.tables.limits import RowLimit
 from fedveil.tables.loading import Loaded, Table, load
 from fedveil_tasks.nephropathy.catalogue import MODALITIES, Feature, Modality
 from fedveil_tasks.nephropathy.reading.charts import Integers, Numbers, Texts, Visits, ranks_of
@@ -51,15 +54,10 @@ def load_patient_table(reader: Reader, path: Path, site_column: str | None, most
         findings.roles |= {role: table.header_of(role) for role in others}
         return others | select_features(reader, table, list(catalogue.columns))
 
-    loaded = load(reader.database, "patients", path, wanted, reader.layout, select, reader.scrutiny)
-    rows = len(loaded.fetch("true"))
-    if rows > most_rows and "id" in loaded.columns:
-        # Rows past the limit for one patient are left out, so no patient can get the whole table refused.
-        counts = f"SELECT least(count(*), {MAX_VISITS_OF_ONE}) AS n FROM {loaded.rows} GROUP BY patient_of(id)"
-        rows = reader.database.execute(f"SELECT sum(n) FROM ({counts})").fetchall()[0][0]
-    if rows > most_rows:
-        raise FedveilError(f"{path} has more than the limit of {most_rows:,} rows.")
-    return loaded
+    # A file that a person names is no site's export, even where it is read as one.
+    gives_up = reader.scrutiny is not Scrutiny.JOB and not isinstance(reader.layout, Source)
+    limit = RowLimit(most_rows, MAX_VISITS_OF_ONE, gives_up)
+    return load(reader.database, "patients", path, wanted, reader.layout, select, reader.scrutiny, limit)
 
 
 def select_features(reader: Reader, table: Table, names: list[str]) -> dict[str, str]:
@@ -85,7 +83,7 @@ def read_feature(reader: Reader, loaded: Loaded, name: str, where: str, position
 
 
 def read_visits(reader: Reader, path: Path, loaded: Loaded) -> Visits:
-    positions = np.arange(len(loaded.fetch("true"))) + 1
+    positions = loaded.positions()
     is_lost = reader.left_out(loaded, PATIENTS, positions)
     if "id" in loaded.columns:
         patients = reader.patients(loaded, are_new=True)
@@ -96,6 +94,7 @@ def read_visits(reader: Reader, path: Path, loaded: Loaded) -> Visits:
     order, is_surplus = np.argsort(patients, kind="stable"), np.zeros(len(patients), bool)
     is_surplus[order] = (ranks_of(patients[order]) >= MAX_VISITS_OF_ONE) & (patients[order] >= 0)
     why = f"row(s) past the limit of {MAX_VISITS_OF_ONE:,} for one patient"
+    reader.findings.count_many(PATIENTS, why, loaded.surplus.count, loaded.surplus.positions)
     reader.findings.count(PATIENTS, why, positions[is_surplus])
 
     values = np.full((len(positions), len(reader.catalogue.columns)), np.nan)

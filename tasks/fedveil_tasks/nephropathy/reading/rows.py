@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from fedveil.errors import FedveilError
+from fedveil.tables.scratch import naming_a_full_folder
 from fedveil_tasks.nephropathy.catalogue import Catalogue
 from fedveil_tasks.nephropathy.reading.charts import Charts
 from fedveil_tasks.nephropathy.reading.format import ClinicalFormat
@@ -29,7 +30,7 @@ def read_from_memory(
     table: bytes, layout: ClinicalFormat, catalogue: Catalogue, origin: str, most_rows: int = MAX_VISITS
 ) -> Charts:
     """`table` is CSV, and messages call it `origin`."""
-    with tempfile.TemporaryDirectory(prefix="fedveil-") as folder:
+    with naming_a_full_folder(), tempfile.TemporaryDirectory(prefix="fedveil-") as folder:
         path = Path(folder) / "rows.csv"
         path.write_bytes(table)
         try:
