@@ -179,3 +179,10 @@ def test_a_faulty_task_is_refused_with_its_fault(monkeypatch, members, message):
     install(monkeypatch, type("Faulty", (Plain,), members | {"__module__": __name__}))
     with pytest.raises(FedveilError, match=message):
         fedveil.simulate(tables_of_job(), people(40), progress=False)
+
+
+def test_the_operator_learns_before_any_job_which_units_the_task_cannot_use(monkeypatch, tmp_path, caplog):
+    install(monkeypatch, Plain)
+    people(10).replace({"y": {0: None}}).to_csv(tmp_path / "table.csv", index=False)
+    Plain.source(task="own", path=tmp_path / "table.csv", epsilon_cap=1.0, delta=1e-6).inspect()
+    assert f"{(people(10)['y'][:10] == 0).sum()} unit(s) are left out because `label` returns NaN" in caplog.text

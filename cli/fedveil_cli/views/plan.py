@@ -13,7 +13,7 @@ from fedveil.privacy import accounting
 from fedveil.privacy.accounting import ORDERS, Costs
 from fedveil.privacy.display import show_guarantee, show_spent
 from fedveil.privacy.plan import Plan
-from fedveil.privacy.sensitivity import Days
+from fedveil.privacy.sensitivity import ALL_DATES, Days
 
 
 def describe_plan(job: Job) -> dict[str, Any]:
@@ -107,7 +107,7 @@ def print_plan(plan: dict[str, Any]) -> None:
         dates = "; ".join(str(Days(days["start"], days["end"])) for days in scope)
         first = "Training and counts are" if plan["rounds"] else "The counts are"
         subject = first if part == "training" else f"{part.capitalize()} is"
-        say(f"{subject} charged to records dated {dates}.")
+        say(f"{subject} charged to {'all records' if dates == str(ALL_DATES) else f'records dated {dates}'}.")
     if recurring := plan["recurring"]:
         say(
             f"\nThat is one run. The job recurs every {recurring['every']}, and up to "

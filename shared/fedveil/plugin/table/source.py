@@ -2,8 +2,11 @@
 
 import logging
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
+
+from pydantic import ValidationError
 
 from fedveil.errors import FedveilError
 from fedveil.plugin import register
@@ -21,10 +24,8 @@ class TableSource(ColumnFormat, Source):
 
     @property
     def table_schema(self) -> Schema:
-        task = task_named(self.task)
-        assert issubclass(task, TableContract)
         try:
-            return task.table_schema()
+            return self._task_class.table_schema()
         except ValueError as error:
             raise FedveilError(f"The task {self.task} is faulty: {error}.") from None
 
@@ -45,9 +46,23 @@ class TableSource(ColumnFormat, Source):
         register.check_key(workspace, key_file)
 
     def inspect(self) -> Self:
+        """Also runs the task's functions, with its default keys. They take most of a job's reading time."""
+        from fedveil.plugin.table.examples import Troubles
+        from fedveil.plugin.table.records import TableRecords
         from fedveil.tables.columns import read_columns
+        from fedveil.tables.units import Units
 
         columns = read_columns(self.path, self.table_schema, self, Scrutiny.SITE)
-        for note in columns.notes:
+        troubles = Troubles(quotes_errors=False)
+        # A task may have keys that only a job can give.
+        with suppress(ValidationError):
+            TableRecords.of(self._task_class(kind=self.task), Units(columns), troubles)
+        for note in (*columns.notes, *troubles.notes):
             log.warning("%s", note)
         return self.model_copy(update={"date_order": columns.date_order})
+
+    @property
+    def _task_class(self) -> type[TableContract]:
+        task = task_named(self.task)
+        assert issubclass(task, TableContract)
+        return task
