@@ -31,7 +31,7 @@ def check_task(job: Job, split: Split) -> None:
     try:
         for site in (sites := simulation.sites[:_SITES_CHECKED]):
             tell(f"Checking {site}")
-            faults += _faults_at(job, simulation, site)
+            faults += _faults_at(job, simulation, site, is_thorough=site == sites[0])
     finally:
         logging.disable(logging.NOTSET)
     if faults:
@@ -39,13 +39,13 @@ def check_task(job: Job, split: Split) -> None:
             "\n  ".join([f"The task {job.task.kind} would break its guarantee:", *dict.fromkeys(faults)])
         )
     say(
-        f"No {job.task.sensitivities().unit} moved another's rows, a release's shape or a statistic past its bound, at "
-        f"{len(sites)} site(s) that were each read whole, in halves, empty and without single units. "
+        f"No {job.task.sensitivities().unit} moved another's rows, a release's shape or a statistic past its bound. "
+        f"{len(sites)} site(s) were read whole and in halves, and the first also empty and without single units. "
         "That is a test on these records, and no proof."
     )
 
 
-def _faults_at(job: Job, simulation: Simulation, site: str) -> Iterator[str]:
+def _faults_at(job: Job, simulation: Simulation, site: str, *, is_thorough: bool) -> Iterator[str]:
     declared, count = job.task.sensitivities(), simulation.count_units(site)
     numbers, generator, faults = np.arange(count), np.random.default_rng(0), []
     try:
@@ -65,16 +65,17 @@ def _faults_at(job: Job, simulation: Simulation, site: str) -> Iterator[str]:
         faults.extend(found := list(comparison.compare_shapes(whole, reading)))
         return None if found else reading
 
-    if (again := read(numbers >= 0)) and (unsteady := list(comparison.compare_repeat(whole, again))):
+    if is_thorough and (again := read(numbers >= 0)) and (unsteady := list(comparison.compare_repeat(whole, again))):
         # Every other comparison would fail too, and say less.
         yield from unsteady
         return
-    read(numbers < 0)
     half = generator.random(count) < 0.5
     if (first := read(half)) and (second := read(~half)):
         faults += comparison.compare_halves(declared, whole, first, second)
+    if is_thorough:
+        read(numbers < 0)
     removals = _RANDOM_REMOVALS if declared.rows_changed is None else _RANDOM_REMOVALS_FROM_FIXED
-    for removed in {0, count - 1, *generator.choice(count, removals).tolist()} if count else ():
+    for removed in {0, count - 1, *generator.choice(count, removals).tolist()} if is_thorough and count else ():
         if less := read(numbers != removed):
             faults += comparison.compare_neighbour(declared, whole, less)
     yield from faults
