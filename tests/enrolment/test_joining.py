@@ -140,6 +140,17 @@ def test_nobody_takes_a_members_name_by_accident(office):
         assert cause in office.refusal("federation", "admit", f"{folder}/request.pem")
 
 
+def test_sites_whose_names_are_spelt_alike_in_a_file_name_each_get_their_own_answer(office):
+    names = {"first": "A/B", "second": "a b", "third": "?", "fourth": "site"}
+    answers = {}
+    for folder, name in names.items():
+        office.prepare(folder, name)
+        answers[folder] = re.search(r"Send (\S+) to", office.run("federation", "admit", f"{folder}/request.pem"))[1]
+    assert answers["first"] == "answer-a-b.json"
+    for folder, name in names.items():
+        assert f"{name} has joined" in office.run("site", "join", answers[folder], *office.at(folder))
+
+
 def test_a_lost_key_is_replaced_and_the_ledger_kept(office):
     office.enrol("a")
     office.run("site", "recover", "--yes", *office.at("a"))

@@ -1,7 +1,8 @@
 """What `fedveil federation` does."""
 
+import hashlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -179,10 +180,20 @@ def _checked(authority: Path) -> Path:
 
 
 def _write_answer(federation: AuthorityFolder, name: str, out: Path | None) -> Path:
-    # The name is the site's own text, and must not steer the path.
-    slug = re.sub(r"\W+", "-", name).strip("-").lower()
-    out = out or Path(f"answer-{slug or 'site'}.json")
+    out = out or Path(_answer_file(name, federation.facts.first_keys))
     if out.suffix.lower() != ".json" or out.resolve().parent == federation.path.resolve():
         raise FedveilError("--out must name a file that ends in .json, outside the authority's folder.")
     write_output(out, f"{federation.answer_to(name).model_dump_json(indent=1)}\n".encode())
     return out
+
+
+def _answer_file(name: str, admitted: Iterable[str]) -> str:
+    """A digest keeps it apart from the file of any other site, past or present, whose name is spelt alike there."""
+    is_alone = all(_slug(other) != _slug(name) for other in admitted if other != name)
+    digest = "" if is_alone else f".{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+    return f"answer-{_slug(name)}{digest}.json"
+
+
+def _slug(name: str) -> str:
+    # The name is the site's own text, and must not steer the path.
+    return re.sub(r"\W+", "-", name).lower().strip("-") or "site"
