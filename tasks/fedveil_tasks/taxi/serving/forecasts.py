@@ -135,7 +135,12 @@ class ForecastService:
     def _personalised(self, model: str, recent: Recent) -> nn.Module:
         path = self.registry.personalised_path(model)
         if path.exists():
-            return read_model(path).network()
+            try:
+                fitted = read_model(path)
+                fitted.check_weights()
+                return fitted.network()
+            except FedveilError as error:
+                log.warning("The site's own fit is damaged, and is made again. %s", error)
         log.info("Fitting model %s to the site's own trips", model)
         shared = read_shared_model(self.registry.shared_path(model))
         network = recent.personalise(shared.network(), shared.job.personalisation)
