@@ -1,3 +1,3 @@
-from fedveil_cli.main import main
+from fedveil_cli.start import main
 
 main()

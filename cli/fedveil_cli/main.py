@@ -1,11 +1,5 @@
 """The commands and their options. Each imports its own work, so that `--help` never waits for torch."""
 
-import atexit
-import gc
-import io
-import os
-import signal
-import sys
 from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
@@ -137,24 +131,3 @@ def server_run(
 
 # Last, so that every name of Fedveil's own is taken.
 deferred.add_task_groups(app)
-
-
-def main() -> None:
-    # gRPC's core would repeat each failed connection on stderr. The transports explain them once.
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-    # A name that the terminal cannot show must not end a job.
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-    # However the command is told to stop, it cleans up as it does for Ctrl-C.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    # Importing torch makes millions of objects that live for ever. Looking for garbage among them, then and
-    # again at exit, costs each process about a second.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
-    try:
-        app(prog_name="fedveil")
-    except FedveilError as error:
-        sys.exit(f"Error: {error}")
-    except OSError as error:
-        sys.exit(f"Error: {error.strerror}: {error.filename}" if error.filename else f"Error: {error}")

@@ -224,7 +224,7 @@ def test_no_process_is_left_behind(arguments, tmp_path_factory, stop):
         finally:
             run.kill()
     if stop == signal.SIGINT:
-        assert (run.returncode, errors) == (130, "")
+        assert (run.returncode, errors) == (130, "Interrupted.\n")
         assert not any(map(is_running, children))
         assert not list(scratch.iterdir())
     if stop is None:

@@ -18,7 +18,7 @@ import grpc._channel
 import grpc._server
 import time_machine
 
-from fedveil_cli.main import main
+from fedveil_cli.start import main
 
 FOLDER, RECORD = Path(sys.argv.pop(1)), os.fdopen(int(sys.argv.pop(1)), "w", buffering=1)
 

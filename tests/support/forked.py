@@ -35,6 +35,6 @@ def _run(arguments, cwd, environment, streams):
         os.dup2(os.open(path, os.O_WRONLY | os.O_CREAT), descriptor)
     sys.argv = ["fedveil", *arguments]
 
-    from fedveil_cli.main import main
+    from fedveil_cli.start import main
 
     main()

@@ -4,7 +4,7 @@ import signal
 from pathlib import Path
 from typing import Any
 
-from fedveil.commands import service
+from fedveil.commands import interrupts, service
 from fedveil.commands.output import print_table, say
 from fedveil.errors import FedveilError
 from fedveil.job import Job
@@ -36,7 +36,7 @@ from fedveil_client.ledger.history import History, JobHistory
 
 def run_local(job: Job, split: Split, out: Path, *, from_model: Path | None = None, generated: bool = False) -> None:
     if signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:
-        signal.signal(signal.SIGHUP, signal.default_int_handler)
+        signal.signal(signal.SIGHUP, interrupts.interrupt)
     service.log_progress("%(message)s")
     job, start = start_from(job, from_model) if from_model else (job, b"")
     check_job_model(job)

@@ -67,7 +67,7 @@ def _fork_members() -> None:
     """It says which ends first, and lasts as long as any."""
     members, numbers = json.loads(sys.stdin.readline()), {}
     gc.disable()
-    modules = ("fedveil_cli.main", "fedveil_client.daemon.run", "fedveil_server.app")
+    modules = ("fedveil_cli.start", "fedveil_cli.main", "fedveil_client.daemon.run", "fedveil_server.app")
     command, *_ = [import_module(name) for name in modules]
     # Or each member's collector would copy the pages that they share.
     gc.freeze()

@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from enum import StrEnum
 
+from fedveil.commands import interrupts
 from fedveil.errors import FedveilError
 
 log = logging.getLogger(__name__)
@@ -67,7 +68,8 @@ def running(stop_with_parent: bool, log_format: LogFormat = LogFormat.TEXT) -> I
     signal.set_wakeup_fd(told.detach())
     threading.Thread(target=_stop_at_last, args=(heard,), daemon=True).start()
     try:
-        yield
+        with interrupts.uncovered():
+            yield
     except KeyboardInterrupt:
         log.info("Stopped")
     except FedveilError as error:
