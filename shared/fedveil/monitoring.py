@@ -1,16 +1,18 @@
 """Serves /metrics for Prometheus, /healthz and /readyz for whatever supervises the process, and any status pages."""
 
-import socket
-import threading
+import asyncio
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
 
 from fedveil.addresses import is_loopback
-from fedveil.errors import FedveilError
+from fedveil.http_server import CALLER_LEFT, serve_http
 
 SECONDS_BUCKETS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 180, 600)
 _TEXT = "text/plain; charset=utf-8"
@@ -39,51 +41,36 @@ def serve_monitoring(
         yield
         return
 
-    def answer(path: str, asked_as: str) -> tuple[int, Page]:
-        # Or any web page could point its own name at this machine, and have the operator's browser read the answers.
-        if is_loopback(address) and not is_loopback(asked_as):
-            return 403, Page(b"This address answers only as localhost.\n")
+    def answer(path: str) -> tuple[int, Page]:
         if path == "/metrics":
             return 200, Page(generate_latest(registry), CONTENT_TYPE_LATEST)
-        if path == "/healthz":
-            return 200, Page(b"ok\n")
         if path == "/readyz":
             found = problems()
             return 503 if found else 200, Page("".join(f"{line}\n" for line in found or ["ok"]).encode())
         page = pages(path)
         return (200, page) if page else (404, Page(b"There is no such page. Try /metrics, /healthz or /readyz.\n"))
 
-    class Handler(BaseHTTPRequestHandler):
-        timeout = 10
+    # Pages are drawn one at a time, so that many callers take no more from the process than one does.
+    drawing, checking = ThreadPoolExecutor(1), ThreadPoolExecutor(2)
 
-        def do_GET(self) -> None:
-            status, page = answer(self.path.partition("?")[0], self.headers.get("Host", ""))
-            own = {"Content-Type": page.content_type, "Content-Length": str(len(page.body))}
-            with suppress(ConnectionError):
-                self.send_response(status)
-                for name, value in {**own, "X-Content-Type-Options": "nosniff", **page.headers}.items():
-                    self.send_header(name, value)
-                self.end_headers()
-                if self.command == "GET":
-                    self.wfile.write(page.body)
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        request, path = Request(scope), scope["path"]
 
-        do_HEAD = do_GET
+        def answer_unless_left() -> tuple[int, Page]:
+            return (499, Page(b"")) if scope["state"][CALLER_LEFT].is_set() else answer(path)
 
-        def log_message(self, format: str, *args: object) -> None:
-            """A line for each scrape would bury the log."""
+        # Or any web page could point its own name at this machine, and have the operator's browser read the answers.
+        if is_loopback(address) and not is_loopback(request.headers.get("host", "")):
+            status, page = 403, Page(b"This address answers only as localhost.\n")
+        elif request.method not in ("GET", "HEAD"):
+            status, page = 405, Page(b"This address answers only GET.\n", headers={"Allow": "GET, HEAD"})
+        elif path == "/healthz":
+            status, page = 200, Page(b"ok\n")
+        else:
+            worker = checking if path in ("/metrics", "/readyz") else drawing
+            status, page = await asyncio.wrap_future(worker.submit(answer_unless_left))
+        headers = {"Content-Type": page.content_type, "X-Content-Type-Options": "nosniff", **page.headers}
+        await Response(page.body, status, headers)(scope, receive, send)
 
-    host, _, port = address.rpartition(":")
-
-    class Server(ThreadingHTTPServer):
-        address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
-
-    try:
-        server = Server((host.strip("[]"), int(port)), Handler)
-    except OSError as error:
-        raise FedveilError(f"metrics: cannot listen on {address}: {error.strerror}.") from None
-    with server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        try:
-            yield
-        finally:
-            server.shutdown()
+    with drawing, checking, serve_http(app, address, "metrics"):
+        yield

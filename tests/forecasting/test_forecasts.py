@@ -8,8 +8,9 @@ from safetensors import safe_open
 from sklearn.metrics import log_loss
 
 from fedveil.errors import FedveilError
-from fedveil.models.file import load_model
+from fedveil.models.file import load_model, read_model
 from fedveil_client.serving.registry import NoModel
+from fedveil_tasks.taxi.forecasting import formats
 from fedveil_tasks.taxi.grid import Grid
 from fedveil_tasks.taxi.serving.scorecard import keep_forecasts
 from fedveil_tasks.taxi.trips import Trips, join_trips, write_trips
@@ -106,6 +107,32 @@ def test_the_personalised_model_is_private_and_says_so(site):
         assert "outside epsilon" in file.metadata()["personalised"]
     with pytest.raises(FedveilError, match="personalised"):
         load_model(path)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda old: old[: len(old) // 2], lambda old: old[:-1], lambda old: b"", lambda old: old[:-8] + b"\xff" * 8],
+    ids=["half", "last byte", "empty", "not finite"],
+)
+def test_a_damaged_personalised_model_is_fitted_again(site, damage):
+    site.receive("a")
+    before = site.service().refresh(NOW).outlook(NOW, None, 2, None)
+    path = site.folder / "state/models/personalised/a.safetensors"
+    path.write_bytes(damage(path.read_bytes()))
+    after = site.service().refresh(NOW).outlook(NOW, None, 2, None)
+    np.testing.assert_allclose(after.probabilities, before.probabilities, atol=1e-6)
+    assert not after.warnings
+    read_model(path).check_weights()
+
+
+def test_a_forecast_in_many_parts_is_the_same_as_in_one(site, monkeypatch):
+    site.receive("a")
+    outlook = site.service().refresh(NOW).outlook(NOW, None, 3, None)
+    whole = {form: formats.render(outlook, form) for form in formats.MEDIA_TYPES}
+    monkeypatch.setattr(formats, "_ROWS_IN_A_PART", 7)
+    for form, content in whole.items():
+        parts = list(formats.stream(outlook, form))
+        assert b"".join(parts) == content and len(parts) > 5
 
 
 def test_data_goes_stale_as_time_passes_and_new_trips_end_that(site):

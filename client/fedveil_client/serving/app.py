@@ -1,21 +1,44 @@
 """An app that answers only those who may ask."""
 
 import secrets
-from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, FastAPI, HTTPException, Request, Response
 from fastapi.responses import JSONResponse, PlainTextResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from fedveil.addresses import is_loopback
 from fedveil.errors import FedveilError
 
 _REFUSALS: dict[int | str, dict[str, Any]] = {
     401: {"description": "The token is missing or wrong."},
-    503: {"description": "The site has no model yet, or cannot read its records."},
+    503: {"description": "The site has no model yet, cannot read its records, or is busy."},
 }
+
+
+@dataclass
+class _Guard:
+    """Plain ASGI, because FastAPI's own kind of middleware would take an answer in before its caller has read it."""
+
+    app: ASGIApp
+    is_local_only: bool
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update({"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"})
+            await send(message)
+
+        answer = self.app
+        # Or a web page could point a name of its own at this machine, and read the answers with no token.
+        if self.is_local_only and not is_loopback(Headers(scope=scope).get("host", "")):
+            answer = JSONResponse({"detail": "Without a token, the service answers only as localhost."}, 403)
+        await answer(scope, receive, send_with_headers)
 
 
 def guarded_app(title: str, routes: APIRouter, token: str | None) -> FastAPI:
@@ -23,7 +46,7 @@ def guarded_app(title: str, routes: APIRouter, token: str | None) -> FastAPI:
     # FastAPI's own pages load their scripts from the internet.
     app = FastAPI(title=title, version=version("fedveil"), docs_url=None, redoc_url=None)
 
-    def check_token(
+    async def check_token(
         given: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))],
     ) -> None:
         if token is not None and not (given and secrets.compare_digest(given.credentials.encode(), token.encode())):
@@ -35,17 +58,12 @@ def guarded_app(title: str, routes: APIRouter, token: str | None) -> FastAPI:
     def explain(_: Request, error: FedveilError) -> Response:
         return JSONResponse({"detail": str(error)}, 400)
 
-    @app.middleware("http")
-    async def guard(request: Request, answer: Callable[[Request], Awaitable[Response]]) -> Response:
-        # Or a web page could point a name of its own at this machine, and read the answers with no token.
-        if token is None and not is_loopback(request.headers.get("host", "")):
-            return JSONResponse({"detail": "Without a token, the service answers only as localhost."}, 403)
-        response = await answer(request)
-        response.headers.update({"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"})
-        return response
+    # An upload that breaks off is the caller's affair, and nobody is there to answer.
+    app.add_exception_handler(ClientDisconnect, lambda *_: Response(status_code=400))
+    app.add_middleware(_Guard, is_local_only=token is None)
 
     @app.get("/healthz", include_in_schema=False)
-    def health() -> PlainTextResponse:
+    async def health() -> PlainTextResponse:
         return PlainTextResponse("ok\n")
 
     app.include_router(routes, prefix="/v1", dependencies=[Depends(check_token)], responses=_REFUSALS)

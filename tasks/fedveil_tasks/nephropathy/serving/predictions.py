@@ -2,6 +2,7 @@
 
 import logging
 import threading
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -38,9 +39,15 @@ class Consultation:
     store: ImageStore
     _one_at_a_time: threading.Lock = field(default_factory=threading.Lock)
 
-    def assess(self, charts: Charts) -> list[Assessment]:
-        with self._one_at_a_time:
-            return list(self.assessor.assess(charts, self.store))
+    def assess(self, charts: Charts) -> Iterator[Assessment]:
+        """The lock is let go between rows, so that a clinician's one patient does not wait for a long table."""
+        assessments = self.assessor.assess(charts, self.store)
+        while True:
+            with self._one_at_a_time:
+                assessment = next(assessments, None)
+            if assessment is None:
+                return
+            yield assessment
 
     def latest_visit(self, patient: str) -> Charts | None:
         rows = self.charts.rows_of(patient)

@@ -1,14 +1,14 @@
 """The prediction service's routes."""
 
-from collections.abc import Callable
-from typing import Annotated, Any
+from collections.abc import AsyncIterator, Callable
+from typing import Annotated, Any, NamedTuple
 
-from fastapi import APIRouter, FastAPI, HTTPException, Query, Request, Response
-from fastapi.concurrency import run_in_threadpool
+from fastapi import APIRouter, Depends, FastAPI, HTTPException, Query, Request, Response
 from fastapi.responses import HTMLResponse
 from pydantic import BaseModel, Field
 
 from fedveil_client.serving.app import guarded_app
+from fedveil_client.serving.work_queue import WorkQueue, while_caller_waits
 from fedveil_tasks.nephropathy import formats
 from fedveil_tasks.nephropathy.pages.templates import fill
 from fedveil_tasks.nephropathy.predicting.assessor import Assessment
@@ -48,44 +48,62 @@ _TABLE = {
 }
 
 
+class _Posted(NamedTuple):
+    body: bytes
+    is_json: bool
+
+
+async def _posted(request: Request) -> _Posted:
+    kind, body = request.headers.get("content-type", "").partition(";")[0].strip().lower(), bytearray()
+    if kind not in _TABLE:
+        raise HTTPException(415, "Set Content-Type to application/json or text/csv.")
+    async for part in request.stream():
+        body += part
+        if len(body) > MAX_BODY_BYTES:
+            raise HTTPException(413, f"A request takes at most {MAX_BODY_BYTES // 2**20} MiB.")
+    return _Posted(bytes(body), kind.endswith("json"))
+
+
 def create_app(current: Callable[[], Consultation | str], token: str | None) -> FastAPI:
     """`current` gives the consultation, or why there is none."""
-    routes, page = APIRouter(), fill("search.html")
+    routes, page, queue = APIRouter(), fill("search.html"), WorkQueue(waiting=50)
 
     def consultation() -> Consultation:
         if isinstance(found := current(), str):
             raise HTTPException(503, found)
         return found
 
-    def answer(own: Consultation, charts: Charts, warnings: list[str], form: formats.Form) -> Response:
-        content = formats.render(own.assessor, own.assess(charts), charts.findings, warnings, form)
+    def answer(
+        request: Request, own: Consultation, charts: Charts, warnings: list[str], form: formats.Form
+    ) -> Response:
+        assessments = list(while_caller_waits(request, own.assess(charts)))
+        content = formats.render(own.assessor, assessments, charts.findings, warnings, form)
         return Response(content, media_type=formats.MEDIA_TYPES[form])
 
     @routes.get("/patient", responses=_PREDICTIONS | {404: {"description": "There is no such patient."}})
-    def patient(patient_id: Annotated[str, Query(alias="id", max_length=1000)], form: Format = "json") -> Response:
+    def patient(
+        request: Request, patient_id: Annotated[str, Query(alias="id", max_length=1000)], form: Format = "json"
+    ) -> Response:
         """One of the hospital's own patients at their latest visit, with their labs, notes and images."""
         own = consultation()
         if (charts := own.latest_visit(patient_id)) is None:
             raise HTTPException(404, "The site's table has no such patient, or they have opted out.")
-        return answer(own, charts, [], form)
+        return answer(request, own, charts, [], form)
+
+    async def posted_in_turn(request: Request) -> AsyncIterator[_Posted]:
+        async with queue.place():
+            posted = await _posted(request)
+            async with queue.turn(request):
+                yield posted
 
     @routes.post("/predict", responses=_PREDICTIONS, openapi_extra={"requestBody": {"content": _TABLE}})
-    async def predict(request: Request, form: Format = "json") -> Response:
+    def predict(
+        request: Request, posted: Annotated[_Posted, Depends(posted_in_turn)], form: Format = "json"
+    ) -> Response:
         """Rows of a patient table, as CSV or as JSON objects."""
-        own, body = consultation(), bytearray()
-        kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
-        if kind not in _TABLE:
-            raise HTTPException(415, "Set Content-Type to application/json or text/csv.")
-        async for part in request.stream():
-            body += part
-            if len(body) > MAX_BODY_BYTES:
-                raise HTTPException(413, f"A request takes at most {MAX_BODY_BYTES // 2**20} MiB.")
-
-        def read_and_answer() -> Response:
-            charts = read_posted(bytes(body), kind.endswith("json"), own.source, own.assessor.spec.definitions)
-            return answer(own, charts, own.assessor.warnings_on(charts), form)
-
-        return await run_in_threadpool(read_and_answer)
+        own = consultation()
+        charts = read_posted(posted.body, posted.is_json, own.source, own.assessor.spec.definitions)
+        return answer(request, own, charts, own.assessor.warnings_on(charts), form)
 
     @routes.get("/status")
     def status() -> Status:

@@ -60,7 +60,7 @@ class Forecaster:
                 f"That time is too early: it needs a day of trips before it, and they begin on {spec.start}."
             )
         cells = history.cells if at is None else self._cell_at(*at)
-        slots = np.arange(first, first + math.ceil(hours * 60 / spec.slot_minutes))
+        slots = np.arange(first, first + self._slots_in(hours))
         if len(cells) * len(slots) > MAX_FORECASTS:
             raise FedveilError(
                 f"{len(cells):,} cells by {len(slots):,} slots is past the limit of {MAX_FORECASTS:,} forecasts. "
@@ -93,8 +93,15 @@ class Forecaster:
             warnings=[text for text in (stale if is_stale else "", *recent.doubts, self.problem) if text],
         )
 
+    def size_of(self, hours: int) -> int:
+        """How many forecasts the whole area has in that time."""
+        return len(self.recent.history.cells) * self._slots_in(hours)
+
     def slot_at(self, moment: datetime) -> int:
         return self.recent.slot_at(wall_clock(moment, self.recent.grid.spec))
+
+    def _slots_in(self, hours: int) -> int:
+        return math.ceil(hours * 60 / self.recent.grid.spec.slot_minutes)
 
     def _cell_at(self, lat: float, lon: float) -> Integers:
         grid, position = self.recent.grid, (np.array([lat]), np.array([lon]))

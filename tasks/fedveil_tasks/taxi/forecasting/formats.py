@@ -3,6 +3,7 @@
 import csv
 import io
 from collections.abc import Iterator
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -13,17 +14,23 @@ from fedveil_tasks.taxi.forecasting.forecaster import Outlook
 from fedveil_tasks.taxi.spec import LEVELS
 
 MEDIA_TYPES = {"json": "application/json", "csv": "text/csv; charset=utf-8", "geojson": "application/geo+json"}
+_ROWS_IN_A_PART = 2_000
 # Anticlockwise, as GeoJSON asks.
 _CORNERS = ((0, 0), (1, 0), (1, 1), (0, 1), (0, 0))
 
 
 def render(outlook: Outlook, form: str) -> bytes:
+    return b"".join(stream(outlook, form))
+
+
+def stream(outlook: Outlook, form: str) -> Iterator[bytes]:
+    """The forecast in parts, so that a large one is never in memory as a whole."""
     if form == "csv":
         return _as_csv(outlook)
     if form == "geojson":
-        return to_json({"type": "FeatureCollection", **about(outlook), "features": list(_features(outlook))})
-    rows = [row | {"probabilities": dict(zip(LEVELS, chances, strict=True))} for row, chances in forecasts(outlook)]
-    return to_json(about(outlook) | {"forecasts": rows})
+        return _as_json({"type": "FeatureCollection", **about(outlook)}, "features", _features(outlook))
+    rows = (row | {"probabilities": dict(zip(LEVELS, chances, strict=True))} for row, chances in forecasts(outlook))
+    return _as_json(about(outlook), "forecasts", rows)
 
 
 def about(outlook: Outlook) -> dict[str, Any]:
@@ -61,11 +68,26 @@ def _features(outlook: Outlook) -> Iterator[dict[str, Any]]:
         yield {"type": "Feature", "geometry": {"type": "Polygon", "coordinates": [ring]}, "properties": properties}
 
 
-def _as_csv(outlook: Outlook) -> bytes:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(["time", "cell", "lat", "lon", "near", "level", "expected", *(f"p_{n}" for n in LEVELS), "stale"])
-    for row, chances in forecasts(outlook):
-        row["near"] = as_text(row["near"] or "")
-        writer.writerow([*row.values(), *chances, str(outlook.is_stale).lower()])
-    return text.getvalue().encode()
+def _as_json(head: dict[str, Any], key: str, rows: Iterator[dict[str, Any]]) -> Iterator[bytes]:
+    """An object whose last key holds the rows."""
+    yield to_json(head | {key: []}).removesuffix(b"]}")
+    for number, part in enumerate(_parts(rows)):
+        yield b"," * (number > 0) + to_json(part)[1:-1]
+    yield b"]}"
+
+
+def _as_csv(outlook: Outlook) -> Iterator[bytes]:
+    header = ["time", "cell", "lat", "lon", "near", "level", "expected", *(f"p_{n}" for n in LEVELS), "stale"]
+    rows = (
+        [*(row | {"near": as_text(row["near"] or "")}).values(), *chances, str(outlook.is_stale).lower()]
+        for row, chances in forecasts(outlook)
+    )
+    for part in _parts(chain([header], rows)):
+        text = io.StringIO()
+        csv.writer(text, lineterminator="\n").writerows(part)
+        yield text.getvalue().encode()
+
+
+def _parts(rows: Iterator[Any]) -> Iterator[list[Any]]:
+    while part := list(islice(rows, _ROWS_IN_A_PART)):
+        yield part

@@ -1,20 +1,23 @@
 """The forecast service's routes."""
 
 import re
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, FastAPI, HTTPException, Query, Response
-from fastapi.responses import HTMLResponse
+from fastapi import APIRouter, Depends, FastAPI, HTTPException, Query, Request, Response
+from fastapi.responses import HTMLResponse, StreamingResponse
 from pydantic import BaseModel, BeforeValidator, Field
 from pydantic_core import to_json
 
 from fedveil_client.serving.app import guarded_app
+from fedveil_client.serving.work_queue import WorkQueue
 from fedveil_tasks.taxi.forecasting import formats
 from fedveil_tasks.taxi.forecasting.forecaster import MAX_HOURS, Forecaster, Outlook
 from fedveil_tasks.taxi.maps.page import render_map
 from fedveil_tasks.taxi.maps.views import forecast_view
+
+SMALL_FORECASTS = 20_000
 
 
 def _restore_plus(text: Any) -> Any:
@@ -73,6 +76,19 @@ _FORECASTS: dict[int | str, dict[str, Any]] = {
 def create_app(current: Callable[[], Forecaster | str], token: str | None) -> FastAPI:
     """`current` gives the forecaster, or why there is none."""
     routes, page = APIRouter(), render_map(None)
+    # Apart, so that a few callers who ask for days of a large city do not keep a room of dispatchers waiting.
+    small, large = WorkQueue(waiting=50), WorkQueue(waiting=6)
+
+    def hours_in_turn(default: int) -> Any:
+        """Stands for `hours` in a route that forecasts the whole area, and makes that route wait for its turn."""
+
+        async def wait(request: Request, hours: Hours = default) -> AsyncIterator[int]:
+            forecaster = current()
+            queue = small if isinstance(forecaster, str) or forecaster.size_of(hours) <= SMALL_FORECASTS else large
+            async with queue.place(), queue.turn(request):
+                yield hours
+
+        return Depends(wait)
 
     def outlook(time: datetime | None, hours: int, at: tuple[float, float] | None = None) -> Outlook:
         forecaster = current()
@@ -92,9 +108,9 @@ def create_app(current: Callable[[], Forecaster | str], token: str | None) -> Fa
         return Response(formats.render(outlook(time, hours, (lat, lon)), form), media_type=formats.MEDIA_TYPES[form])
 
     @routes.get("/area", responses=_FORECASTS)
-    def area(time: Time = None, hours: Hours = 1, form: Format = "json") -> Response:
+    def area(hours: Annotated[int, hours_in_turn(1)], time: Time = None, form: Format = "json") -> Response:
         """Every cell in which the site has had demand lately. Any other is forecast as "none"."""
-        return Response(formats.render(outlook(time, hours), form), media_type=formats.MEDIA_TYPES[form])
+        return StreamingResponse(formats.stream(outlook(time, hours), form), media_type=formats.MEDIA_TYPES[form])
 
     @routes.get("/status")
     def status() -> Status:
@@ -102,7 +118,7 @@ def create_app(current: Callable[[], Forecaster | str], token: str | None) -> Fa
         return Status(**formats.about(outlook(None, 1)))
 
     @routes.get("/map", include_in_schema=False)
-    def map_data(time: Time = None, hours: Hours = 24) -> Response:
+    def map_data(hours: Annotated[int, hours_in_turn(24)], time: Time = None) -> Response:
         return Response(to_json(forecast_view(outlook(time, hours))), media_type="application/json")
 
     app = guarded_app("Fedveil taxi forecasts", routes, token)
