@@ -149,6 +149,22 @@ def test_site_check_says_what_mapped_and_names_no_patient(files):
     assert "jones" not in text + json.dumps(found)
 
 
+def test_site_check_confirms_the_columns_and_the_doctor_warns_of_a_loss(tmp_path):
+    succeeds("provision", tmp_path, "--task", "nephropathy", *(f"--site={name}" for name in "abc"))
+    (settings,) = (each for each in tmp_path.rglob("site.toml") if each.parent.name == "a")
+    data, config = settings.with_name("data.csv"), ["--config", settings]
+    data.write_text("mrn,first_seen,hba1c\n1,2020-01-01,7\n2,2020-01-01,high\n")
+    assert "--confirm" in succeeds("site", "check", *config).stderr
+    succeeds("site", "check", "--confirm", *config)
+    findings = json.loads(fedveil("site", "doctor", "--json", *config).stdout)["findings"]
+    assert any(each["result"] == "warning" and "1 of 2 values of hba1c" in each["text"] for each in findings)
+
+    data.write_text("mrn,first_seen,hba1c,insulin\n1,2020-01-01,7,1\n")
+    assert "insulin would be read from 'insulin'" in refusal("site", "check", *config)
+    succeeds("site", "check", "--confirm", *config)
+    assert "--confirm" not in succeeds("site", "check", *config).stderr
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "data", "metric", "least"),

@@ -12,7 +12,7 @@ import pytest
 from fedveil.errors import FedveilError
 from fedveil.tables.faults import Fault
 from fedveil.tables.splitting import Splitter
-from fedveil_tasks.nephropathy.reading import fhir
+from fedveil_tasks.nephropathy.reading import fhir_files
 from fedveil_tasks.nephropathy.reading.hospital import read_site
 from fedveil_tasks.taxi.reading.export import read_trips
 from support.commands import fedveil
@@ -271,7 +271,7 @@ def person(name, **more):
 
 
 def test_a_line_of_fhir_that_is_too_long_or_broken_counts_once(write, monkeypatch):
-    monkeypatch.setattr(fhir, "MAX_BUNDLE_CHARACTERS", 100)
+    monkeypatch.setattr(fhir_files, "MAX_BUNDLE_CHARACTERS", 100)
     lines = [person("a"), b" " * 303 + person("b"), b'{"resourceType": "\xe9\0', person("c")]
     charts = read_patients(write(lines, "all.ndjson"))
     assert (charts.ids, problems_in(charts)) == (["a", "c"], {"that cannot be read": [2, 3]})

@@ -90,9 +90,9 @@ class _Doctor:
             # The ledger's own check says why.
             history = History()
         for name, source in pinned(self._settings, history).datasets.items():
-            _, doubt = inspect_timed(name, source)
+            _, doubts = inspect_timed(name, source)
             yield Finding("data", "ok", f"{name}: {source.path} can be read")
-            if doubt:
+            for doubt in doubts:
                 yield Finding("data", "warning", doubt)
 
     def _ledger(self) -> Iterator[Finding]:

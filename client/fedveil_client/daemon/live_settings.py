@@ -108,15 +108,16 @@ def reads_alike(source: Source, other: Source) -> bool:
     return source.model_dump(exclude=apart) == other.model_dump(exclude=apart)
 
 
-def inspect_timed(dataset: str, source: Source) -> tuple[Source, str | None]:
-    """Inspects the source, and gives a warning too if that took so long that a job's reading could overrun."""
-    start, inspected = time.monotonic(), source.inspect()
-    if (seconds := time.monotonic() - start) < source.reading_seconds / 3:
-        return inspected, None
-    return inspected, (
-        f"Reading {dataset} took {seconds:.1f} s. If a job takes over {source.reading_seconds:g} s, the server will "
-        f"see that. Set datasets.{dataset}.reading_seconds to {math.ceil(4 * seconds)} or more."
-    )
+def inspect_timed(dataset: str, source: Source) -> tuple[Source, list[str]]:
+    """Inspects the source. To its warnings it adds one if that took so long that a job's reading could overrun."""
+    start, (inspected, own) = time.monotonic(), source.examine()
+    warnings = [f"{dataset}: {each}" for each in own]
+    if (seconds := time.monotonic() - start) >= source.reading_seconds / 3:
+        warnings.append(
+            f"Reading {dataset} took {seconds:.1f} s. If a job takes over {source.reading_seconds:g} s, the server "
+            f"will see that. Set datasets.{dataset}.reading_seconds to {math.ceil(4 * seconds)} or more."
+        )
+    return inspected, warnings
 
 
 def _open(dataset: str, settings: SiteSettings) -> Source:
@@ -125,8 +126,8 @@ def _open(dataset: str, settings: SiteSettings) -> Source:
     source.upgrade_stored(folder, settings.register_key)
     source.check_stored(folder, settings.register_key)
     source.clean_up(folder)
-    inspected, doubt = inspect_timed(dataset, source)
-    if doubt:
+    inspected, doubts = inspect_timed(dataset, source)
+    for doubt in doubts:
         log.warning("%s", doubt)
     return inspected
 

@@ -61,3 +61,7 @@ class Source(Section):
         a job no record may then change how another is read.
         """
         raise NotImplementedError
+
+    def examine(self) -> tuple["Source", list[str]]:
+        """What `inspect` returns, with warnings for the daemon's log and `site doctor`, such as that much is lost."""
+        return self.inspect(), []

@@ -63,7 +63,7 @@ class Cases:
         last = np.full(len(charts.ids) + 1, np.nan)
         np.fmax.at(last, self.visits.patient, self.index_day)
         self._before_last_visit = np.nan_to_num(self.index_day - last[self.visits.patient])
-        self.values = self._find_values()
+        self.values, self._is_egfr_later = self._find_values()
 
     def __len__(self) -> int:
         return len(self.visits)
@@ -77,10 +77,10 @@ class Cases:
         return np.equal(self.value(name), levels.index(level) if level in levels else np.nan)
 
     def filtration_rate(self) -> Numbers:
-        """From creatinine where it can be, since a laboratory's own eGFR may come from an older equation."""
+        """From the later test. Of one day's, creatinine counts, since a laboratory may use an older equation."""
         is_female = np.select([self.is_level("sex", "female"), self.is_level("sex", "male")], [1, 0], np.nan)
         computed = kidney.egfr(self.value("creatinine"), self.value("age"), is_female)
-        return np.where(np.isnan(computed), self.value("egfr"), computed)
+        return np.where(np.isnan(computed) | self._is_egfr_later, self.value("egfr"), computed)
 
     def outcomes(self) -> Numbers:
         """Three columns: the label, whether the event came, and the years to it or to the end of follow-up."""
@@ -126,6 +126,13 @@ class Cases:
     def images(self, modality: Modality) -> Attached:
         return self._attach(self.charts.images[modality], getattr(self.visits, modality))
 
+    def with_choices_in_table(self) -> Charts:
+        """The same cases, with each visit's flags and categories as its own. A table cannot hold a dated doubt."""
+        is_number = np.array([feature.kind == "number" for feature in self.charts.catalogue.columns.values()])
+        visits = replace(self.visits, values=np.where(is_number, self.visits.values, self.values))
+        events = self.charts.measurements
+        return replace(self.charts, visits=visits, measurements=events.select(is_number[events.column]))
+
     def _attach(self, events: Events, in_table: Texts) -> Attached:
         own = np.flatnonzero(in_table != "")
         links = [(own, len(events) + np.arange(len(own)), np.full(len(own), self.spec.landmark_days))]
@@ -162,11 +169,14 @@ class Cases:
             np.fmax.at(latest, events.patient[~events.is_relative], events.day[~events.is_relative])
         return latest[self.visits.patient]
 
-    def _find_values(self) -> Numbers:
-        """The latest of each. Of one day's, a number takes the mean and anything else the highest."""
+    def _find_values(self) -> tuple[Numbers, Mask]:
+        """The latest of each, and whether the eGFR is later than the creatinine.
+
+        Of one day's, a number takes the mean and anything else the highest.
+        """
         events, own = self.charts.measurements, self.visits.values
         is_number = np.array([feature.kind == "number" for feature in self.charts.catalogue.columns.values()])
-        values = own.copy()
+        values, is_egfr_later = own.copy(), np.zeros(len(own), bool)
         if len(events):
             least_age = np.where(np.isnan(own), np.inf, self.spec.landmark_days).ravel()
             sums, counts = np.zeros(own.size), np.zeros(own.size, np.int32)
@@ -182,9 +192,14 @@ class Cases:
                 averaged = is_number[events.column[rows]]
                 np.add.at(sums, keys[averaged], events.content[rows[averaged]])
                 np.add.at(counts, keys[averaged], 1)
-                np.maximum.at(sums, keys[~averaged], events.content[rows[~averaged]])
+                # A flag that is in doubt has NaN, which is meant to stay.
+                with np.errstate(invalid="ignore"):
+                    np.maximum.at(sums, keys[~averaged], events.content[rows[~averaged]])
                 counts[keys[~averaged]] = 1
             np.divide(sums.reshape(own.shape), counts.reshape(own.shape), values, where=counts.reshape(own.shape) > 0)
+            if {"egfr", "creatinine"} <= self.charts.catalogue.columns.keys():
+                rate, level = (least_age.reshape(own.shape)[:, self.charts.column(n)] for n in ("egfr", "creatinine"))
+                is_egfr_later = rate < level
         if (feature := self.charts.catalogue.features.get("age")) and feature.kind == "number":
             ages = np.floor((self.index_day - self.visits.birth_day + 1) / DAYS_PER_YEAR)
             # A year of two digits may have been read into the wrong century.
@@ -192,7 +207,7 @@ class Cases:
             is_used = np.isnan(own[:, self.charts.column("age")]) & (ages >= feature.range[0])
             is_used &= ages <= feature.range[1]
             values[is_used, self.charts.column("age")] = ages[is_used]
-        return values
+        return values, is_egfr_later
 
     def _known(self, events: Events) -> Iterator[tuple[Integers, Integers, Numbers]]:
         """Visits, the events that each could know of, and how many days old those were. No visit comes twice."""
@@ -205,8 +220,9 @@ class Cases:
             # Day 0 is also that of records without a date, which were known at every visit.
             relative_start = np.where(events.day[rows] == 0, 0, self._before_last_visit[visits])
             start = np.where(events.is_relative[rows], relative_start, self.index_day[visits])
-            ages = start + self.spec.landmark_days - events.day[rows]
-            yield visits[ages >= 0], rows[ages >= 0], ages[ages >= 0]
+            start += self.spec.landmark_days
+            is_known = start >= events.day[rows]
+            yield visits[is_known], rows[is_known], (start - events.taken[rows])[is_known]
 
 
 def _rows_by_rank(patients: Integers) -> list[Integers]:

@@ -93,10 +93,6 @@ class Feature(Section):
             raise ValueError("a category, and nothing else, has two or more levels; only a flag has snomed codes")
         return self
 
-    @cached_property
-    def conversions(self) -> dict[str, Conversion]:
-        return {unit_key(unit): each for unit, each in {self.unit: Conversion(), **self.units}.items()}
-
     def headers(self, name: str) -> dict[str, str | None]:
         """Its usual headers, best first, each with the unit that it states."""
         units = [self.unit, *self.units]

@@ -18,18 +18,36 @@ def in_cohorts(charts: Charts, spec: NephropathySpec, otherwise: str | None, reg
     if otherwise:
         days[np.isnan(days)] = day_of(days_of(otherwise).first)
     if register:
-        pinned = np.array([*register.pinned(charts.ids), None], float)
+        pinned, is_split = _pinned(charts, register)
         moved = ~np.isnan(pinned + days) & (pinned != days)
         why = "row(s) of patients who stay in the cohort that an earlier job found them in"
         charts.findings.count(PATIENTS, why, visits.position[moved[visits.patient]])
-        days = np.where(np.isnan(pinned), days, pinned)
+        why = "row(s) of merged patients who are left out, since earlier jobs charged them to two different days"
+        charts.findings.count(PATIENTS, why, visits.position[is_split[visits.patient]])
+        days = np.where(is_split, np.nan, np.where(np.isnan(pinned), days, pinned))
     days[-1] = np.nan
     is_named: Mask = _is_named(days, spec)[visits.patient]
     left_out = visits.position[~is_named & (visits.patient >= 0)]
     charts.findings.count(PATIENTS, "row(s) of patients outside the job's cohorts", left_out)
     if register:
-        register.pin({charts.ids[patient]: int(days[patient]) for patient in np.unique(visits.patient[is_named])})
+        named = np.unique(visits.patient[is_named])
+        register.pin({each: int(days[patient]) for patient in named for each in charts.all_ids(charts.ids[patient])})
     return is_named
+
+
+def _pinned(charts: Charts, register: Register) -> tuple[Numbers, Mask]:
+    """By patient: the day that any of their ids was charged to, and whether there are two.
+
+    Such a person has drawn on two budgets, so neither tells how much of the cap they have left.
+    """
+    places = {each: place for place, each in enumerate(charts.ids)} if charts.other_ids else {}
+    others = {other: places[each] for each, own in charts.other_ids.items() for other in own}
+    days = np.array(register.pinned([*charts.ids, *others]), float)
+    patients = np.array([*range(len(charts.ids)), *others.values()], np.int64)
+    first, last = np.full((2, len(charts.ids) + 1), np.nan)
+    np.fmin.at(first, patients, days)
+    np.fmax.at(last, patients, days)
+    return first, first < last
 
 
 def _is_named(days: Numbers, spec: NephropathySpec) -> Mask:

@@ -11,6 +11,7 @@ from torch import Tensor
 from fedveil.privacy.dpsgd.table import Rows, take
 from fedveil_tasks.nephropathy.cases import Attached, Cases
 from fedveil_tasks.nephropathy.catalogue import Feature, Modality
+from fedveil_tasks.nephropathy.images.cache import ID_SEPARATOR, NOBODY
 from fedveil_tasks.nephropathy.images.pictures import Flaw
 from fedveil_tasks.nephropathy.images.store import ImageStore
 from fedveil_tasks.nephropathy.layout import SERIES, TEXT, Layout, pixels_of
@@ -131,8 +132,9 @@ def _fill_features(block: Block, images: Attached, entries: Integers, store: Ima
 
 def _enter(cases: Cases, modality: Modality, images: Attached, settings: Images, store: ImageStore) -> Integers:
     """Each file's entry in the store. It is zero for one that no visit uses, or that cannot be read."""
-    entries, used, ids = np.zeros(len(images.contents), np.int64), np.unique(images.link_item), [*cases.charts.ids, ""]
+    entries, used = np.zeros(len(images.contents), np.int64), np.unique(images.link_item)
     if modality in cases.charts.modalities:
+        ids = [*(ID_SEPARATOR.join(cases.charts.all_ids(each)) for each in cases.charts.ids), NOBODY]
         entries[used] = store.enter(settings, [(ids[images.patients[item]], images.contents[item]) for item in used])
     for flaw in Flaw:
         images.count(cases.charts.findings, used[entries[used] == -flaw], modality, f"{modality} image(s) {flaw.cause}")

@@ -8,6 +8,10 @@ Numbers = NDArray[np.float64]
 # Each category, with the least value that falls in it.
 _G_STAGES = {"G5": 0, "G4": 15, "G3b": 30, "G3a": 45, "G2": 60, "G1": 90}
 _HIGH_UACR, _VERY_HIGH_UACR = 30, 300
+# KDIGO gives round limits in each unit, and they are not quite equal: 3 mg/mmol is 26.5 mg/g.
+_HIGH_UACR_MG_MMOL, _VERY_HIGH_UACR_MG_MMOL = 3, 30
+# In mg/dL. Below the first, every adult's eGFR is at least 60, and above the second nobody's is.
+OPEN_CREATININE = (0.77, 1.69)
 
 
 def egfr(creatinine_mg_dl: ArrayLike, age: ArrayLike, is_female: ArrayLike) -> Numbers:
@@ -26,6 +30,26 @@ def a_stage(uacr_mg_g: float) -> str | None:
     if np.isnan(uacr_mg_g):
         return None
     return "A1" if uacr_mg_g < _HIGH_UACR else "A2" if uacr_mg_g <= _VERY_HIGH_UACR else "A3"
+
+
+def keep_category(uacr_mg_g: Numbers, per_mg_mmol: float) -> Numbers:
+    """Raises ratios that were measured in mg/mmol to the least figure of the category that they have in that unit."""
+    measured = np.round(uacr_mg_g / per_mg_mmol, 9)
+    least = [np.nextafter(_VERY_HIGH_UACR, np.inf), _HIGH_UACR]
+    is_in = [measured > _VERY_HIGH_UACR_MG_MMOL, measured >= _HIGH_UACR_MG_MMOL]
+    raised: Numbers = np.maximum(uacr_mg_g, np.select(is_in, least, 0))
+    return raised
+
+
+def is_decisive(name: str, comparator: str, limit: float, per_mg_mmol: float | None = None) -> bool:
+    """Whether all that a result such as "<80" allows lies on one side of the limit of disease.
+
+    `name` is creatinine, egfr or uacr. `per_mg_mmol` is given for a ratio that was measured in that unit.
+    """
+    high_uacr = _HIGH_UACR_MG_MMOL * per_mg_mmol if per_mg_mmol else _HIGH_UACR
+    lower, upper = {"creatinine": OPEN_CREATININE, "egfr": (_G_STAGES["G2"],) * 2, "uacr": (high_uacr,) * 2}[name]
+    limit, lower, upper = (round(each, 9) for each in (limit, lower, upper))
+    return limit >= upper if comparator.startswith(">") else limit <= lower if comparator == "<" else limit < lower
 
 
 def has_kidney_disease(rate: Numbers, uacr_mg_g: Numbers) -> Numbers:

@@ -18,6 +18,7 @@ from fedveil.plugin.task import Statistics
 from fedveil.privacy.plan import Plan
 from fedveil.simulation.division import divide
 from fedveil.simulation.protocol import Scores, Split, Wording
+from fedveil_tasks.nephropathy.cases import Cases
 from fedveil_tasks.nephropathy.cohort import in_cohorts
 from fedveil_tasks.nephropathy.examples import examples_of, with_outcome
 from fedveil_tasks.nephropathy.images.store import ImageStore
@@ -85,7 +86,7 @@ class PatientSimulation:
         (folder / "catalogue.toml").write_text(self._spec.catalogue_text, encoding="utf-8")
         keys = {"catalogue": "catalogue.toml", "cohort": self._spec.cohorts[0]}
         keys |= {"encoders": str(self._layout.encoders)} if self._layout.encoders else {}
-        return write_charts(charts, folder) | keys
+        return write_charts(Cases(charts, self._spec).with_choices_in_table(), folder) | keys
 
     def records(self, site: str) -> PatientRecords:
         return self._records[site]

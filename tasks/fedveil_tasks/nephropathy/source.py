@@ -50,6 +50,13 @@ class NephropathySource(HospitalExport):
             forget_patients(workspace, read_opt_outs(self.opt_out))
 
     def inspect(self) -> Self:
-        from fedveil_tasks.nephropathy.reading.hospital import inspect_site
+        return self.examine()[0]
 
-        return self.model_copy(update={"date_order": inspect_site(self).date_order})
+    def examine(self) -> tuple[Self, list[str]]:
+        from fedveil_tasks.nephropathy.reading.hospital import inspect_site
+        from fedveil_tasks.nephropathy.review import review
+
+        charts = inspect_site(self)
+        review(charts, self)
+        warnings = [*charts.findings.doubts(), *charts.findings.losses()]
+        return self.model_copy(update={"date_order": charts.date_order}), warnings

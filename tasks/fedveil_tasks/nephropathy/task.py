@@ -100,7 +100,9 @@ class NephropathyTask(Task):
         for warning in charts.findings.warnings():
             log.warning("%s", warning)
         return PatientRecords(
-            examples, self._spec, Withdrawals(examples.ids, charts.findings.opted_out, workspace.folder)
+            examples,
+            self._spec,
+            Withdrawals([*map(charts.all_ids, examples.ids)], charts.findings.opted_out, workspace.folder),
         )
 
     def check_summary(self, plan: Plan, summary: Vector, sites: int) -> None:

@@ -96,11 +96,14 @@ def check(
     catalogue: Annotated[
         str | None, Option(help="Read a FILE by this catalogue, and not by dkd-1.", metavar="NAME|FILE")
     ] = None,
+    confirm: Annotated[
+        bool, Option("--confirm", help="Write the columns to the settings, so that no export changes them unseen.")
+    ] = False,
 ) -> None:
     """Show how a patient table, FHIR or OMOP reads: what mapped, is missing, is out of range or has the wrong unit."""
     from fedveil_tasks.nephropathy.commands.check import show_check
 
-    show_check(target, catalogue, reading.keys())
+    show_check(target, catalogue, reading.keys(), confirms=confirm)
 
 
 def _demo() -> Demo:

@@ -13,35 +13,49 @@ from fedveil.errors import FedveilError
 from fedveil_client.serving.site import site_source
 from fedveil_tasks.nephropathy import catalogue as catalogues
 from fedveil_tasks.nephropathy.catalogue import MODALITIES
+from fedveil_tasks.nephropathy.commands.confirming import confirm_columns
 from fedveil_tasks.nephropathy.images.decoding import decode, read_file
 from fedveil_tasks.nephropathy.images.pictures import Flaw
 from fedveil_tasks.nephropathy.reading.charts import Charts, date_of
+from fedveil_tasks.nephropathy.reading.findings import Findings
 from fedveil_tasks.nephropathy.reading.format import ClinicalFormat
 from fedveil_tasks.nephropathy.reading.hospital import inspect_charts, read_site
 from fedveil_tasks.nephropathy.reading.patient_table import PATIENTS
+from fedveil_tasks.nephropathy.review import review
 from fedveil_tasks.nephropathy.source import NephropathySource
 
 _PROGRESS_IMAGES = 2000
 _THUMBNAIL = 16
 
 
-def show_check(target: CheckOptions, catalogue: str | None, keys: Mapping[str, Any]) -> None:
+def show_check(target: CheckOptions, catalogue: str | None, keys: Mapping[str, Any], *, confirms: bool) -> None:
     if file := target.file:
+        if confirms:
+            raise FedveilError("--confirm writes to a site's settings, and so takes no FILE.")
         text = catalogues.read_catalogue(catalogue or catalogues.DEFAULT_CATALOGUE)
         tell(f"Reading {file}")
-        charts = inspect_charts(file, config.check(ClinicalFormat, keys, "An option"), catalogues.parse_catalogue(text))
+        layout = config.check(ClinicalFormat, keys, "An option")
+        charts = inspect_charts(file, layout, catalogues.parse_catalogue(text))
     else:
         if keys or catalogue:
             raise FedveilError("Those options are for a FILE. The site's own records are read as its settings say.")
         site, source = site_source(target.config, "nephropathy", NephropathySource, "give a FILE", target.dataset)
         source.clean_up(site.folder_of(site.name_of(source)))
         tell(f"Reading {source.path}")
-        text, charts = catalogues.read_catalogue(source.catalogue), read_site(source, examines=True)
+        text, layout = catalogues.read_catalogue(source.catalogue), source
+        charts = read_site(source, examines=True, checks_columns=not confirms)
+        if confirms:
+            confirm_columns(target.config, site.name_of(source), charts.findings.headers)
+    review(charts, layout)
     found = _describe(charts) | {"catalogue": charts.catalogue.name, "catalogue_sha256": catalogues.hash_of(text)}
     if target.as_json:
         say(to_json(found))
     else:
-        _print(found, charts.findings.warnings())
+        _print(found, charts.findings)
+    if confirms:
+        tell(f"Wrote these columns to {target.config}. An export with others is now refused.")
+    elif not (target.file or source.confirmed) and charts.findings.headers:
+        tell("If these columns are right, run this again with --confirm. No later export can then change them unseen.")
 
 
 def _describe(charts: Charts) -> dict[str, Any]:
@@ -66,6 +80,8 @@ def _describe(charts: Charts) -> dict[str, Any]:
         "unused_columns": findings.unused_columns,
         "refused_columns": findings.refused_columns,
         "problems": findings.problems,
+        "passed_over": findings.passed_over,
+        "warnings": [*findings.doubts(), *findings.losses()],
     }
 
 
@@ -85,7 +101,7 @@ def _count_readable(charts: Charts, modality: catalogues.Modality) -> int:
     return readable
 
 
-def _print(found: Mapping[str, Any], warnings: list[str]) -> None:
+def _print(found: Mapping[str, Any], findings: Findings) -> None:
     say(f"Catalogue {found['catalogue']}, sha256 {found['catalogue_sha256']}")
     images = ", ".join(f"{count:,} {modality}" for modality, count in found["images"].items())
     say(f"{found['rows']:,} rows of {found['patients']:,} patients, {found['notes']:,} notes, images: {images}.")
@@ -112,4 +128,7 @@ def _print(found: Mapping[str, Any], warnings: list[str]) -> None:
     ):
         if names:
             say(f"\n{title}: {', '.join(map(printable, names))}")
+    if findings.passed_over:
+        say("\nRead, and not used:", *(f"  {each}" for each in findings.passed_over), sep="\n")
+    warnings = [*findings.doubts(), *map(str, findings.problems), *findings.losses()]
     say("", *(warnings or ["No value or row was refused."]), "Nothing was sent.", sep="\n")

@@ -33,7 +33,10 @@ class ChartReading(TableReading):
     ] = False
     value: Annotated[Texts, option(_CHARTS, "Explain a code, such as sex.1=male.", metavar="NAME.WORD=MEANING")] = None
     unit: Annotated[Texts, option(_CHARTS, "A column's unit, such as creatinine=umol/L.", metavar="NAME=UNIT")] = None
-    code: Annotated[Texts, option(_CHARTS, "A test's own code, such as 50912=creatinine.", metavar="CODE=NAME")] = None
+    code: Annotated[Texts, option(_CHARTS, "The site's own code, such as 50912=creatinine.", metavar="CODE=NAME")] = (
+        None
+    )
+    ignore: Annotated[Texts, option(_CHARTS, "A feature whose column means something else.", metavar="NAME")] = None
     encoders: Annotated[Path | None, option(_CHARTS, "Pretrained weights, in place of the hub.", metavar="FOLDER")] = (
         None
     )
@@ -50,6 +53,7 @@ class ChartReading(TableReading):
             keys[name] = keys.get(name, {}) | {"path": path, "all_before_index": self.all_before_index}
         tables = {
             "values": self._values(),
+            "ignored": self.ignore,
             "units": dict(pairs("--unit", "NAME=UNIT", self.unit)),
             "codes": dict(pairs("--code", "CODE=NAME", self.code)),
         }

@@ -13,6 +13,8 @@ from fedveil.storage import create_database, open_database
 FORMAT_VERSION = 1
 FILE = "images.sqlite"
 NOBODY = ""
+ID_SEPARATOR = "\x1f"
+"""Joins the ids of a merged patient, whose images an opt-out under any of them removes."""
 # Two modalities, for a job and for the model that serves. A series of jobs must not fill the disk.
 MOST_RECIPES = 4
 
@@ -72,7 +74,8 @@ class Cache:
         ]
 
     def forget(self, patients: Container[str]) -> None:
-        self._run("DELETE FROM images WHERE patient = ?", [(each,) for each in self.patients() if each in patients])
+        leaving = [each for each in self.patients() if any(own in patients for own in each.split(ID_SEPARATOR))]
+        self._run("DELETE FROM images WHERE patient = ?", [(each,) for each in leaving])
 
     def close(self) -> None:
         self._database.close()

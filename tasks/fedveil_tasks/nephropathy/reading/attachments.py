@@ -7,16 +7,18 @@ from pathlib import Path
 import numpy as np
 
 from fedveil.errors import FedveilError
-from fedveil.tables.headers import Wanted
 from fedveil.tables.loading import Loaded, Table, load
 from fedveil.tables.staging import staged
 from fedveil_tasks.nephropathy.catalogue import ID_HEADERS, Modality
-from fedveil_tasks.nephropathy.reading.charts import DAYS_PER_YEAR, Events
+from fedveil_tasks.nephropathy.reading.charts import DAYS_PER_YEAR, Events, Integers, Mask
+from fedveil_tasks.nephropathy.reading.columns import ClinicalHeaders, check_id, note_headers
 from fedveil_tasks.nephropathy.reading.format import Attachment
 from fedveil_tasks.nephropathy.reading.image_files import files_by_patient, within
 from fedveil_tasks.nephropathy.reading.patient_table import read_feature, select_features
 from fedveil_tasks.nephropathy.reading.reader import Reader
-from fedveil_tasks.nephropathy.reading.values import choice_key
+from fedveil_tasks.nephropathy.reading.units import UNSTATED
+from fedveil_tasks.nephropathy.reading.values import Coded
+from fedveil_tasks.nephropathy.reading.vocabulary import Test
 
 _WHEN = {
     "date": ("date", "datetime", "charttime", "chartdate", "collected", "collection_date", "taken", "note_date"),
@@ -42,18 +44,25 @@ class Attachments:
     def labs(self, given: Attachment) -> Events:
         """A long table names the test in each row. Any other has a column for each."""
         reader, features = self._reader, list(self._reader.catalogue.features)
-        usual = {name: reader.catalogue.usual_headers[name] for name in features} | reader.catalogue.unit_headers
+        usual = {name: reader.catalogue.usual_headers[name] for name in features if name not in reader.layout.ignored}
+        usual |= reader.catalogue.unit_headers
 
         def select(table: Table) -> dict[str, str]:
             if not table.has("code"):
-                if columns := select_features(reader, table, features):
+                if columns := select_features(reader, table, features, given.columns, "labs."):
                     return columns
                 raise table.lacks("code", _advice("labs"))
             if not table.has("value"):
                 raise table.lacks("value", _advice("labs"))
+            note_headers(reader.findings, table, list(_LAB), "labs.")
             values = ", ".join(table.text(role) for role in ("value", "value_text") if table.has(role))
+            value = f"coalesce({values})"
+            if table.has("value_text") and table.header_of("value") != table.header_of("value_text"):
+                # Beside "<5", the column of numbers may have the bare 5.
+                text = table.text("value_text")
+                value = f"CASE WHEN regexp_matches({text}, '^[<>≤≥]') THEN {text} ELSE {value} END"
             unit = table.text("unit") if table.has("unit") else "NULL::VARCHAR"
-            return {"code": table.text("code"), "value": f"coalesce({values})", "unit": unit}
+            return {"code": table.text("code"), "value": value, "unit": unit}
 
         loaded = self._load("labs", given, _LAB | usual, ["code", *features], select)
         # The tests that define a label give it an index date.
@@ -63,7 +72,7 @@ class Attachments:
         parts = [coded_values(reader, "labs", loaded, dated)] if "code" in loaded.columns else []
         for number, name in enumerate(features):
             if f"value_{name}" in loaded.columns:
-                values = read_feature(reader, loaded, name, "labs", dated.position)
+                values = read_feature(reader, loaded, name, "labs", dated.position, dated.patient)
                 part = replace(dated, column=np.full(len(dated), number), content=values)
                 parts.append(part.select(~np.isnan(values) & (dated.patient >= 0)))
         return Events.joined(parts)
@@ -102,6 +111,8 @@ class Attachments:
         def with_id_and_date(table: Table) -> dict[str, str]:
             if not table.has("id"):
                 raise table.lacks("id", _advice(name))
+            check_id(table, given.columns, self._reader.layout.confirmed.get(f"{name}.id", ()), f"{name}.")
+            note_headers(self._reader.findings, table, ["id", *_WHEN, *(() if name == "labs" else own)], f"{name}.")
             columns = {"id": table.text("id")}
             columns |= {role: table.text(role) for role in ("date", "result_date") if table.has(role)}
             if role := table.first_of("days", "years"):
@@ -113,7 +124,9 @@ class Attachments:
 
         inherited = {"encoding", "multiline_cells", "value_labels"} - given.model_fields_set
         layout = given.model_copy(update={key: getattr(self._reader.layout, key) for key in inherited})
-        wanted = Wanted(usual, given.columns, [["id"], telling], unit="id", figures=list(_WHEN))
+        wanted = ClinicalHeaders(
+            usual, given.columns, [["id"], telling], unit="id", figures=list(_WHEN), units=self._reader.units
+        )
         return load(self._reader.database, name, given.path, wanted, layout, with_id_and_date, self._reader.scrutiny)
 
     def _check_undated(self, name: str, given: Attachment) -> None:
@@ -142,8 +155,9 @@ def dated_rows(reader: Reader, where: str, path: Path, loaded: Loaded) -> Events
     if "position" in loaded.columns:
         positions = loaded.fetch("position::BIGINT")
     is_lost = reader.left_out(loaded, where, positions)
+    taken, reported = reader.days(path, loaded, ("date", "result_date"), where, positions)
     # A result is known only once it is reported.
-    day = np.fmax(*reader.days(path, loaded, ("date", "result_date"), where, positions))
+    day = np.fmax(taken, reported)
     offset = loaded.fetch("coalesce(try_cast(days AS DOUBLE), 'NaN')") if "days" in loaded.columns else day * np.nan
     is_relative = np.isfinite(offset) & np.isnan(day)
     day = np.where(is_relative, offset, day)
@@ -153,44 +167,61 @@ def dated_rows(reader: Reader, where: str, path: Path, loaded: Loaded) -> Events
     ):
         reader.findings.count(where, f"row(s) {what}", positions[rows & ~is_lost])
         patients = np.where(rows | is_lost, -1, patients)
-    return Events(positions, patients, day, is_relative, np.zeros(len(day), np.int64), day)
+    reader.findings.tally(f"rows of {where}", lost=int((patients < 0).sum()), among=len(patients))
+    return Events(positions, patients, day, np.fmin(taken, day), is_relative, np.zeros(len(day), np.int64), day)
 
 
 def dated_texts(reader: Reader, where: str, path: Path, loaded: Loaded) -> Events:
-    events = replace(dated_rows(reader, where, path, loaded), content=reader.texts(loaded, "text"))
-    return events.select((events.patient >= 0) & (events.content != ""))
+    return texts_of(reader, where, loaded, dated_rows(reader, where, path, loaded))
+
+
+def texts_of(reader: Reader, where: str, loaded: Loaded, dated: Events) -> Events:
+    events = replace(dated, content=reader.texts(loaded, "text")).select(dated.patient >= 0)
+    reader.findings.count(where, "row(s) without a text or a name", events.position[events.content == ""])
+    return events.select(events.content != "")
 
 
 def coded_values(reader: Reader, where: str, loaded: Loaded, dated: Events) -> Events:
     """From the columns code, value and unit. A code is LOINC or SNOMED, one of the site's own, or a usual header."""
-    features = reader.catalogue.features
-    known = {
-        choice_key(code): name
-        for name, feature in features.items()
-        for code in (*reader.catalogue.usual_headers[name], *feature.loinc, *feature.snomed)
-    } | {choice_key(code): name for code, name in reader.layout.codes.items()}
+    findings, numbers = reader.findings, {name: number for number, name in enumerate(reader.catalogue.features)}
     codes, cells, units = reader.coded(loaded, "code"), reader.cells(loaded, "value"), reader.coded(loaded, "unit")
-    numbers = {name: number for number, name in enumerate(features)}
-    columns = np.array([numbers.get(known.get(choice_key(code), ""), -1) for code in codes.texts])[codes.places]
-    is_unknown = (columns < 0) & (codes.places > 0)
-    reader.findings.count(where, "row(s) with a code that the catalogue lacks", dated.position[is_unknown])
+    tests = [reader.vocabulary.test_named(code, reader.layout.ignored) or Test("") for code in codes.texts]
+    columns = np.array([numbers.get(test.feature, -1) for test in tests])[codes.places]
+    is_used = dated.patient >= 0
+    findings.count(where, "row(s) with a code that the catalogue lacks", dated.position[is_used & (columns < 0)])
+    is_used &= columns >= 0
+    is_empty = is_used & np.isnan(cells.numbers) & (cells.words.places == 0)
+    findings.pass_over(where, "result(s) without a value", dated.position[is_empty])
+    is_by_race = is_used & ~is_empty & np.array([test.is_by_race for test in tests])[codes.places]
+    findings.count(where, "eGFR(s) with a factor for race, which KDIGO rules out", dated.position[is_by_race])
+    is_used &= ~(is_empty | is_by_race)
+    # A test's name or code may state its unit, as a header does.
+    implied = [UNSTATED if test.needs_unit and test.feature not in reader.layout.units else test.unit for test in tests]
+    units, tiers = units.otherwise(Coded(codes.places, implied)), np.array([test.tier for test in tests])
 
     parts = []
     for name, number in numbers.items():
-        if len(rows := np.flatnonzero((columns == number) & (dated.patient >= 0))):
-            reader.findings.found(name, where)
-            # A test's name or code may state its unit, as a header does.
-            stated = features[name].headers(name)
-            in_name = {place: stated.get(choice_key(codes.texts[place])) for place in np.unique(codes.places[rows])}
-            own = units.select(rows)
-            for place, unit in in_name.items():
-                if unit:
-                    is_bare = (codes.places[rows] == place) & (own.places == 0)
-                    own = replace(own, places=np.where(is_bare, len(own.texts), own.places), texts=[*own.texts, unit])
-            values = reader.read(name, cells.select(rows), own, where, dated.position[rows])
-            part = replace(dated.select(rows), column=columns[rows], content=values)
-            parts.append(part.select(~np.isnan(values)))
+        if len(rows := np.flatnonzero((columns == number) & is_used)):
+            findings.found(name, where)
+            own = dated.select(rows)
+            values = reader.read(name, cells.select(rows), units.select(rows), where, own.position, own.patient)
+            is_known = ~np.isnan(values)
+            own = replace(own, column=columns[rows], content=values).select(is_known)
+            is_lesser = _is_lesser(own, tiers[codes.places[rows[is_known]]])
+            findings.pass_over(where, f"value(s) of {name} beside one by a better method", own.position[is_lesser])
+            parts.append(own.select(~is_lesser))
     return Events.joined(parts)
+
+
+def _is_lesser(events: Events, tiers: Integers) -> Mask:
+    """Whether the patient has a value of an earlier tier from the same day."""
+    is_lesser = np.zeros(len(events), bool)
+    if len(events) and tiers.min() < tiers.max():
+        _, days = np.unique(np.column_stack([events.patient, events.taken]), axis=0, return_inverse=True)
+        best = np.full(len(events), tiers.max())
+        np.minimum.at(best, days, tiers)
+        is_lesser = tiers > best[days]
+    return is_lesser
 
 
 def _only(table: Table, role: str, name: str) -> dict[str, str]:

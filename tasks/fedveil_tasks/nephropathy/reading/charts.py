@@ -70,8 +70,10 @@ class Events(_Columns):
     position: Integers
     patient: Integers
     day: Numbers
+    taken: Numbers
+    """The day of the sample or the note, which may be earlier. It decides which event is the latest."""
     is_relative: Mask
-    """Whether the day counts from the index date."""
+    """Whether the days count from the index date."""
     column: Integers
     """Of a value: its place among the catalogue's."""
     content: NDArray[Any]
@@ -82,7 +84,7 @@ class Events(_Columns):
     @staticmethod
     def joined(parts: Sequence["Events"]) -> "Events":
         none = np.zeros(0, np.int64)
-        parts = parts or [Events(none, none, np.zeros(0), np.zeros(0, bool), none, np.zeros(0))]
+        parts = parts or [Events(none, none, np.zeros(0), np.zeros(0), np.zeros(0, bool), none, np.zeros(0))]
         return Events(*(np.concatenate([getattr(part, each.name) for part in parts]) for each in fields(Events)))
 
 
@@ -91,6 +93,8 @@ class Charts:
     catalogue: Catalogue
     ids: list[str]
     """In one spelling: lower case, and a number without leading zeros."""
+    other_ids: dict[str, list[str]]
+    """For each patient whose records were merged, the further ids under which the export knows them."""
     has_ids: bool
     """If not, each row stands for one patient."""
     has_first_seen: bool
@@ -106,14 +110,18 @@ class Charts:
     def column(self, name: str) -> int:
         return list(self.catalogue.columns).index(name)
 
+    def all_ids(self, patient: str) -> list[str]:
+        return [patient, *self.other_ids.get(patient, ())]
+
     def rows_of(self, patient: str) -> Integers:
         """Of an id in any spelling."""
-        places = [self.ids.index(each) for each in [spell_id(patient)] if each and each in self.ids]
+        spelt = spell_id(patient)
+        places = [place for place, each in enumerate(self.ids) if spelt in self.all_ids(each)]
         return np.flatnonzero(np.isin(self.visits.patient, places))
 
     def afresh(self) -> "Charts":
         """Without the problems that were counted in other rows."""
-        return replace(self, findings=replace(self.findings, _problems={}))
+        return replace(self, findings=self.findings.afresh())
 
     def has_any(self, name: str) -> bool:
         """Of a column of the catalogue, a modality, or text."""

@@ -1,164 +1,145 @@
-"""FHIR R4: bundles and NDJSON, gzipped or not."""
+"""A FHIR R4 export as facts: each resource in its latest version, and each person under one id."""
 
-import base64
-import gzip
-import json
-import zlib
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any
 
-from fedveil.errors import FedveilError
 from fedveil.tables.loading import Loaded
-from fedveil.tables.text import read_line
 from fedveil_tasks.nephropathy.reading.attachments import stage
+from fedveil_tasks.nephropathy.reading.facts import Export, Kind, facts_table
+from fedveil_tasks.nephropathy.reading.fhir_files import FAULTS, WHERE, resources_in
+from fedveil_tasks.nephropathy.reading.fhir_resources import CORRECTED, Fact, Interpreter
 from fedveil_tasks.nephropathy.reading.reader import Reader
 
-WHERE = "FHIR resources"
-MAX_BUNDLE_CHARACTERS = 2**27
-_SUFFIXES = (".json", ".ndjson", ".jsonl")
-_VOID = {"entered-in-error", "cancelled", "refuted", "unconfirmed", "provisional", "differential"}
-_DAMAGED = "that are damaged, are no resource or bundle, or are past the limit of 128 MiB"
-_COLUMNS = ("position", "kind", "id", "date", "result_date", "code", "value", "unit")
-_FAULTS = (TypeError, AttributeError, LookupError, ValueError, RecursionError)
-
-Resource = Mapping[str, Any]
-Fact = tuple[str, str, str, str]
-"""Its kind, code, value and unit."""
+_COLUMNS = ("position", "id", "resource", "version", "standing", *Fact._fields)
 
 
-def fhir_files(path: Path) -> list[Path]:
-    def is_fhir(file: Path) -> bool:
-        return file.name.lower().removesuffix(".gz").endswith(_SUFFIXES) and not file.name.startswith((".", "_"))
+def load_fhir(reader: Reader, path: Path) -> Export:
+    database = reader.database
+    stage(reader, "resources", _COLUMNS, _rows_in(reader, path))
+    # A resource is known by its patient too, so that no patient's record can displace another's.
+    database.execute("CREATE TABLE facts AS SELECT *, patient_of(id) AS person FROM resources; DROP TABLE resources")
+    _count_respelt_ids(reader)
+    _keep_latest_versions(reader, "kind IN ('person', 'link')")
+    groups = _same_people(reader)
+    if groups:
+        pairs = [(other, group[0]) for group in groups for other in group[1:]]
+        database.execute(
+            "UPDATE facts SET person = kept FROM (SELECT unnest(?) AS other, unnest(?) AS kept) WHERE person = other",
+            list(map(list, zip(*pairs, strict=True))),
+        )
+    _keep_latest_versions(reader, "kind NOT IN ('person', 'link', 'medicine')")
+    _keep_corrections(reader)
+    database.execute(
+        """
+        UPDATE facts SET value = name
+        FROM (SELECT resource AS medicine, max(value) AS name FROM facts WHERE kind = 'medicine' GROUP BY ALL)
+        WHERE kind = 'text' AND value ISNULL AND code = medicine;
+        -- An age at onset stands for the last day of that year of life.
+        UPDATE facts SET date = try((born + to_years(unit::DOUBLE::INT + 1) - INTERVAL 1 DAY)::DATE::VARCHAR)
+        FROM (
+            SELECT person AS whose, max(try_cast(if(length(date) = 4, date || '-12-31', date) AS DATE)) AS born
+            FROM facts WHERE kind = 'person' GROUP BY ALL
+        )
+        WHERE kind = 'diagnosis' AND date ISNULL AND unit NOTNULL AND person = whose
+        """
+    )
 
-    return sorted(filter(is_fhir, path.rglob("*") if path.is_dir() else [path]))
+    def of_kind(kind: Kind) -> Loaded:
+        # Of a merged patient's Patient resources, the one that stays goes first.
+        order = "patient_of(id) != person, position::BIGINT DESC" if kind == "person" else "rowid"
+        return facts_table(reader, f"fhir_{kind}", f"FROM facts WHERE kind = '{kind}' ORDER BY {order}")
+
+    kinds: tuple[Kind, ...] = ("person", "value", "diagnosis", "text", "seen")
+    export = Export([(WHERE, kind, of_kind(kind)) for kind in kinds], groups, lists_diagnoses=True)
+    database.execute("DROP TABLE facts")
+    return export
 
 
-def load_fhir(reader: Reader, path: Path) -> Loaded:
-    features = reader.catalogue.features.values()
-    codes = {code for each in features for code in (*each.loinc, *each.snomed)} | reader.layout.codes.keys()
-
-    def rows() -> Iterator[tuple[str, ...]]:
-        for position, (resource, ids) in enumerate(_resources(reader, path), start=1):
-            try:
-                facts = list(_facts(resource, codes))
-                when = [_patient_of(resource, ids), *_dates_of(resource)] if facts else []
-            except _FAULTS:
-                reader.findings.count(WHERE, "that cannot be read", [position])
-            else:
-                yield from ((str(position), kind, *when, *rest) for kind, *rest in facts)
-
-    return stage(reader, "facts", _COLUMNS, rows())
-
-
-def _resources(reader: Reader, path: Path) -> Iterator[tuple[Any, Mapping[str, str]]]:
-    """Each with the ids that its bundle's full URLs stand for. A line that cannot be read gives None.
-
-    In a folder a JSON file is usually one patient's, so a damaged one is counted. A file of lines that breaks off
-    is an error, because it holds many patients.
-    """
-    files, damaged = fhir_files(path), []
-    for number, file in enumerate(files, start=1):
-        opener = gzip.open if file.suffix.lower() == ".gz" else open
-        is_one_document = file.name.lower().removesuffix(".gz").endswith(".json")
+def _rows_in(reader: Reader, path: Path) -> Iterator[tuple[str, ...]]:
+    interpreter = Interpreter(reader)
+    for position, resource, bundled in resources_in(reader, path):
         try:
-            with opener(file, "rt", encoding="utf-8-sig", errors="replace", newline="\n") as text:
-                yield from _unbundle(text.read(MAX_BUNDLE_CHARACTERS + 1)) if is_one_document else _lines(text)
-        except (OSError, EOFError, zlib.error, *_FAULTS):
-            if not (is_one_document and path.is_dir()):
-                raise _damage(path, number) from None
-            damaged.append(number)
-    if reader.scrutiny.refuses(len(damaged), len(files)):
-        raise _damage(path, damaged[0])
-    reader.findings.count("FHIR files, in the order of their names", _DAMAGED, damaged)
+            rows = None if resource is None else interpreter.rows_of(position, resource, bundled)
+        except FAULTS:
+            rows = None
+        if rows is None:
+            reader.findings.count(WHERE, "that cannot be read", [position])
+        reader.findings.tally(WHERE, lost=rows is None, among=1)
+        yield from ((str(position), *row) for row in rows or ())
 
 
-def _lines(text: IO[str]) -> Iterator[tuple[Any, Mapping[str, str]]]:
-    while line := read_line(text, MAX_BUNDLE_CHARACTERS):
-        try:
-            yield from _unbundle(line)
-        except _FAULTS:
-            yield None, {}
-
-
-def _damage(path: Path, number: int) -> FedveilError:
-    # Not by name, since files are often named after the patient.
-    return FedveilError(
-        f"In {path}, FHIR file number {number:,} in the order of their names is damaged, is no UTF-8 resource or "
-        "bundle, or is past the limit of 128 MiB. Mend it, or take it out."
+def _count_respelt_ids(reader: Reader) -> None:
+    query = "SELECT position::BIGINT FROM facts WHERE kind = 'person' QUALIFY id != min(id) OVER (PARTITION BY person)"
+    reader.findings.count(
+        WHERE,
+        "Patient(s) that count as one with another, whose id differs only in letter case or leading zeros",
+        [position for (position,) in reader.database.execute(query).fetchall()],
     )
 
 
-def _unbundle(text: str) -> list[tuple[Any, Mapping[str, str]]]:
-    if len(text) > MAX_BUNDLE_CHARACTERS:
-        raise ValueError
-    if not text.strip():
+def _keep_latest_versions(reader: Reader, among: str) -> None:
+    # Where nothing shows that one is later, two facts are one only if they agree in what and when they are about.
+    same = "PARTITION BY person, resource, kind, if(kind = 'diagnosis', NULL, code), date"
+    _drop(
+        reader,
+        "that a later version or a copy replaces",
+        f"SELECT rowid FROM facts WHERE resource NOTNULL AND {among} "
+        "QUALIFY version < max(version) OVER (PARTITION BY person, resource) OR position != first(position) OVER "
+        f"({same}, if(kind IN ('link', 'diagnosis'), concat(code, value), NULL) "
+        "ORDER BY version DESC, result_date DESC, position::BIGINT DESC)",
+    )
+
+
+def _keep_corrections(reader: Reader) -> None:
+    """A correction may be a resource of its own, for the same test at the same time."""
+    # A cast would raise for a zone's name that it does not know.
+    is_instant = r"regexp_full_match(date, '\d{4}-\d\d-\d\dT[\d:.]{8,18}(Z|[-+]\d\d:\d\d)')"
+    moment = f"CASE WHEN {is_instant} THEN try_cast(date AS TIMESTAMPTZ)::VARCHAR ELSE date END"
+    order = f"standing DESC, if(standing = '{CORRECTED}', result_date, NULL) DESC"
+    _drop(
+        reader,
+        "result(s) that a final or corrected one replaces",
+        "SELECT rowid FROM facts WHERE kind = 'value' AND date NOTNULL "
+        f"QUALIFY rank() OVER (PARTITION BY person, code, {moment} ORDER BY {order}) > 1",
+    )
+
+
+def _drop(reader: Reader, why: str, query: str) -> None:
+    found = reader.database.execute(f"DELETE FROM facts WHERE rowid IN ({query}) RETURNING position::BIGINT AS p")
+    reader.findings.pass_over(WHERE, why, sorted(set(found.fetchnumpy()["p"].tolist())))
+
+
+def _same_people(reader: Reader) -> list[list[str]]:
+    """The ids that links join, in groups. Each group is one person, whose first id is the one that stays.
+
+    Every type of link says that two resources are about the same person, and one side's word is enough.
+    """
+    query = "SELECT person, patient_of(value), code, position::BIGINT FROM facts WHERE kind = 'link' AND NOT blank"
+    links = [each for each in reader.database.execute(query).fetchall() if each[0] and each[1]]
+    if not links:
         return []
-    if (document := json.loads(text))["resourceType"] != "Bundle":
-        return [(document, {})]
-    entries = [entry if isinstance(entry, dict) else {} for entry in document.get("entry", [])]
-    ids = {}
-    for resource, url in ((entry.get("resource"), entry.get("fullUrl")) for entry in entries):
-        if isinstance(resource, dict) and isinstance(url, str) and resource.get("resourceType") == "Patient":
-            ids[url] = resource.setdefault("id", url.rpartition(":")[2])
-    return [(entry.get("resource"), ids) for entry in entries]
+    reader.findings.pass_over(
+        WHERE, "Patient(s) linked to another, with whom they are one", sorted({e[3] for e in links})
+    )
+    neighbours: dict[str, list[str]] = defaultdict(list)
+    for own, other, _, _ in links:
+        neighbours[own].append(other)
+        neighbours[other].append(own)
+    replaced = {other if kind == "replaces" else own for own, other, kind, _ in links if kind != "seealso"}
+    query = "SELECT person, bool_or(code NOTNULL) FROM facts WHERE kind = 'person' GROUP BY ALL"
+    is_inactive = dict(reader.database.execute(query).fetchall())
 
+    def precedence(each: str) -> tuple[bool, bool, bool, str]:
+        return each not in is_inactive, each in replaced, is_inactive.get(each, True), each
 
-def _patient_of(resource: Resource, ids: Mapping[str, str]) -> str:
-    if resource["resourceType"] == "Patient":
-        return str(resource["id"])
-    reference = resource["subject"]["reference"]
-    return str(ids.get(reference) or reference.split("/_history")[0].replace("urn:uuid:", "").rpartition("Patient/")[2])
-
-
-def _dates_of(resource: Resource) -> tuple[str, str]:
-    """When it happened, and when it was recorded."""
-    period = resource.get("effectivePeriod") or resource.get("period") or {}
-    keys = ("birthDate", "effectiveDateTime", "effectiveInstant", "onsetDateTime", "authoredOn", "date")
-    happened = next(filter(None, [*map(resource.get, keys), period.get("end"), period.get("start")]), "")
-    recorded = resource.get("issued") or resource.get("recordedDate") or ""
-    # A month or a year alone is taken to be late, so that nothing counts as known too early.
-    late = {4: "-12-31", 7: "-28"} if resource["resourceType"] != "Patient" else {7: "-15"}
-    return happened + late.get(len(happened), ""), recorded + late.get(len(recorded), "")
-
-
-def _facts(resource: Resource, codes: set[str]) -> Iterator[Fact]:
-    kind = resource["resourceType"]
-    if resource.get("status") in _VOID or _VOID & set(_codes(resource.get("verificationStatus", {}))):
-        return
-    if kind == "Patient":
-        yield "person", "", str(resource.get("gender", "")), ""
-    elif kind == "Encounter":
-        yield "seen", "", "", ""
-    elif kind == "Observation":
-        for part in (resource, *resource.get("component", [])):
-            if code := next(filter(codes.__contains__, _codes(part["code"])), None):
-                yield "value", code, *_value_of(part)
-    elif kind == "Condition":
-        code = next(filter(codes.__contains__, _codes(resource["code"])), None)
-        yield ("value", code, "1", "") if code else ("seen", "", "", "")
-    elif kind in ("MedicationRequest", "MedicationStatement"):
-        name = _wording(resource.get("medicationCodeableConcept") or resource["medicationReference"])
-        yield "text", "", name, ""
-    elif kind == "DocumentReference":
-        for attachment in (content["attachment"] for content in resource["content"]):
-            if attachment.get("contentType", "").startswith("text/") and "data" in attachment:
-                yield "text", "", base64.b64decode(attachment["data"]).decode(), ""
-
-
-def _value_of(part: Resource) -> tuple[str, str]:
-    if quantity := part.get("valueQuantity"):
-        unit = quantity.get("code") or quantity.get("unit") or ""
-        return f"{quantity.get('comparator', '')}{quantity.get('value', '')}", str(unit)
-    if concept := part.get("valueCodeableConcept"):
-        return next(iter(_codes(concept)), None) or _wording(concept), ""
-    return str(next((part[key] for key in ("valueString", "valueInteger", "valueBoolean") if key in part), "")), ""
-
-
-def _codes(concept: Resource) -> list[str]:
-    return [str(coding["code"]) for coding in concept.get("coding", []) if "code" in coding]
-
-
-def _wording(concept: Resource) -> str:
-    shown = [concept.get("text"), *(each.get("display") for each in (concept, *concept.get("coding", [])))]
-    return str(next(filter(None, shown), ""))
+    groups = []
+    for first in list(neighbours):
+        group, waiting = [], [first]
+        while waiting:
+            if (each := waiting.pop()) in neighbours:
+                group.append(each)
+                waiting += neighbours.pop(each)
+        if len(group) > 1:
+            groups.append(sorted(group, key=precedence))
+    return groups

@@ -1,6 +1,7 @@
 """The keys that say where a hospital's records are, and how they were saved."""
 
 from datetime import date
+from operator import not_
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +32,13 @@ class ClinicalFormat(TableFormat):
     values: dict[str, dict[Label, Label]] = Field(default_factory=dict)
     """By feature: the site's own words, and what each means."""
     codes: dict[Label, str] = Field(default_factory=dict)
-    """The site's own codes of tests, and the feature of each."""
+    """The site's own codes of tests and diagnoses, and the feature of each."""
+    all_diagnoses_mapped: bool = Field(default=False, exclude_if=not_)
+    """The operator's word that `codes` has every diagnosis of the site's own that sets a flag."""
+    ignored: tuple[str, ...] = Field(default=(), exclude_if=not_)
+    """Features that no column holds, whatever its header. Such a flag is not "no" for want of a diagnosis either."""
+    confirmed: dict[str, tuple[str, ...]] = Field(default_factory=dict, exclude_if=not_)
+    """By role, the headers that the operator has seen. An export that would be read from others is refused."""
     date_order: DateOrder | None = None
     decimal_comma: bool | None = None
     index_date: date | None = None

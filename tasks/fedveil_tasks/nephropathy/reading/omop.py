@@ -1,11 +1,7 @@
-"""OMOP CDM 5: a folder or zip file with a CSV or Parquet file for each table."""
+"""An OMOP CDM 5 export as facts."""
 
-import shutil
-import tempfile
-import zipfile
-import zlib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import re
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,153 +10,271 @@ from fedveil.errors import FedveilError
 from fedveil.tables.format import TableFormat
 from fedveil.tables.headers import Wanted
 from fedveil.tables.loading import Loaded, Table, load
+from fedveil_tasks.nephropathy.reading import facts
+from fedveil_tasks.nephropathy.reading.charts import Integers
+from fedveil_tasks.nephropathy.reading.facts import Export, Kind, facts_table
+from fedveil_tasks.nephropathy.reading.omop_files import tables_in
 from fedveil_tasks.nephropathy.reading.reader import Reader
+from fedveil_tasks.nephropathy.reading.units import UNSTATED
+from fedveil_tasks.nephropathy.reading.values import choice_key, choices_of
+from fedveil_tasks.nephropathy.reading.vocabulary import Diagnosed, System, standards
 
-WHERE = "OMOP rows"
-MAX_UNPACKED_BYTES = 2**32
-_SUFFIXES = (".csv", ".tsv", ".txt", ".csv.gz", ".parquet")
+_COMPARATORS = {"4171756": "<", "4171754": "<=", "4172704": ">", "4171755": ">=", "4172703": ""}
+# The vocabulary maps a past illness, such as an old infarction, to this observation with the illness as its value.
+_HISTORY_OF_EVENT = "1340204"
+_SYSTEMS = {"LOINC": System.LOINC, "SNOMED": System.SNOMED, "ICD9CM": System.ICD_9, "CIM10": System.ICD_10}
+_OBSERVED = (
+    *("value_as_number", "value_as_string", "value_as_concept_id", "value_source_value", "operator_concept_id"),
+    *("unit_concept_id", "unit_source_value"),
+)
+_LIMIT = r"^([<>]=?|[≤≥])"
+
+_Concept = tuple[System, str, str]
+"""Its system, code and name."""
+
+
+def load_omop(reader: Reader, path: Path) -> Export:
+    with tables_in(path, reader.findings) as files:
+        if "person" not in files:
+            raise FedveilError(f"{path} has no PERSON table, so it is no OMOP export. Unpack any other zip file.")
+        return _Database(reader, files).export()
+
+
+class _Database:
+    def __init__(self, reader: Reader, files: dict[str, Path]) -> None:
+        self._reader, self._database, self._files = reader, reader.database, files
+        self._tables: list[tuple[str, Kind, Loaded]] = []
+        self._where = ""
+        self._lacking = (
+            "with a concept id that CONCEPT lacks"
+            if "concept" in files
+            else "with a concept id that is not known here, since the export has no CONCEPT table"
+        )
+
+    def export(self) -> Export:
+        self._load_concepts()
+        self._add_people()
+        if self._load("observation_period", "observation_period_start_date"):
+            self._add("seen")
+        for table in ("measurement", "observation"):
+            coding = (f"{table}_concept_id", f"{table}_source_concept_id", f"{table}_source_value")
+            if self._load(table, f"{table}_date", *coding, *_OBSERVED):
+                self._add_values(coding)
+        coding = ("condition_concept_id", "condition_source_concept_id", "condition_source_value")
+        if self._load("condition_occurrence", "condition_start_date", *coding):
+            self._add_diagnoses(coding, "true")
+        if self._load("drug_exposure", "drug_exposure_start_date", "drug_concept_id", "drug_source_value"):
+            self._count(
+                f"medicine(s) {self._lacking}", f"{_is_unlisted('drug_concept_id')} AND drug_source_value ISNULL"
+            )
+            self._add("text", value=f"coalesce({_concept('drug_concept_id', 'concept_name')}, drug_source_value)")
+        if self._load("note", "note_date", "note_text"):
+            self._add("text", value="note_text")
+        self._database.execute("DROP TABLE omop_rows; DROP TABLE omop_concept")
+        return Export(self._tables, [], lists_diagnoses="condition_occurrence" in self._files)
+
+    def _load_concepts(self) -> None:
+        """CONCEPT, and beneath it the ids that are the same everywhere."""
+        columns = ("concept_id", "concept_code", "concept_name", "vocabulary_id")
+        self._database.execute(f"CREATE TABLE omop_concept ({', '.join(f'{each} VARCHAR' for each in columns)})")
+        if "concept" in self._files:
+            # Athena does not quote, so a name's quotation mark never opens a cell of several lines.
+            loaded = self._load_table("concept", columns[:2], columns[2:], multiline_cells=False)
+            self._database.execute(
+                f"INSERT INTO omop_concept SELECT {', '.join(columns)} FROM {loaded.name} "
+                f"WHERE concept_id != '0' AND concept_code NOTNULL; DROP TABLE {loaded.name}"
+            )
+        known = [(key, code, system) for system, codes in standards().omop.items() for key, code in codes.items()]
+        self._database.execute(
+            "INSERT INTO omop_concept SELECT id, code, NULL, system "
+            "FROM (SELECT unnest(?) AS id, unnest(?) AS code, unnest(?) AS system) "
+            "WHERE id NOT IN (SELECT concept_id FROM omop_concept)",
+            list(map(list, zip(*known, strict=True))),
+        )
+
+    def _add_people(self) -> None:
+        optional = ("month_of_birth", "day_of_birth", "gender_concept_id", "gender_source_value")
+        self._load("person", "year_of_birth", *optional)
+        year, month, day = (f"{part}_of_birth::DOUBLE::INT" for part in ("year", "month", "day"))
+        middle = f"coalesce(nullif({month}, 0), 7), coalesce(nullif({day}, 0), if({month} > 0, 15, 1))"
+        self._add(
+            "person",
+            date=f"coalesce(try(make_date({year}, {middle}))::VARCHAR, year_of_birth)",
+            value="CASE gender_concept_id WHEN '8507' THEN 'male' WHEN '8532' THEN 'female' "
+            "ELSE gender_source_value END",
+        )
+
+    def _add_values(self, coding: Sequence[str]) -> None:
+        vocabulary, is_history = self._reader.vocabulary, f"coalesce({coding[0]} = '{_HISTORY_OF_EVENT}', false)"
+        if coding[0].startswith("observation"):
+            self._add_diagnoses(("value_as_concept_id", *coding[1:]), is_history)
+
+        def code_of(ids: list[str], concepts: list[_Concept], source: str) -> tuple[str, str]:
+            codings = [*((system, code) for system, code, _ in concepts), (System.UNSTATED, source)]
+            codings += [(System.OTHER, each) for each in ids]
+            if code := next((code for system, code in codings if code and vocabulary.test(code, system)), None):
+                return code, ""
+            return "", "other" if concepts else "unlisted" if ids else "unmapped"
+
+        self._classify(coding, f"NOT {is_history}", code_of)
+        self._pass_over(f"row(s) {facts.OTHER_TEST}", "verdict = 'other'")
+        self._count(f"row(s) {facts.UNKNOWN_TEST}", "verdict = 'unmapped'")
+        unlisted = self._count(f"row(s) {self._lacking}", "verdict = 'unlisted'")
+        self._reader.findings.tally(f"concept ids in {self._where}", lost=unlisted, among=len(self._positions("true")))
+
+        signs = " ".join(f"WHEN '{key}' THEN '{sign}'" for key, sign in _COMPARATORS.items())
+        written = f"regexp_extract(coalesce(value_source_value, ''), '{_LIMIT}')"
+        sign = f"CASE coalesce(operator_concept_id, '0') {signs} WHEN '0' THEN {written} ELSE 'another operator ' END"
+        # A column of numbers has no separator of thousands, so a fourth decimal rules that reading of 1.250 out.
+        number = r"regexp_replace(value_as_number, '^(-?\d+\.\d{3})$', '\10')"
+        code, name = _concept("value_as_concept_id"), _concept("value_as_concept_id", "concept_name")
+        answers = {key for each in self._reader.catalogue.features.values() for key in choices_of(each)}
+        answers |= {choice_key(word) for words in self._reader.layout.values.values() for word in words}
+        self._database.execute("CREATE OR REPLACE TABLE answers AS SELECT unnest(?) AS answer", [sorted(answers)])
+        # A concept's code is often a number, and must not be read as a measurement.
+        answer = f"CASE WHEN {code} IN (FROM answers) THEN {code} ELSE {name} END"
+        unlisted_answer = "CASE WHEN value_as_concept_id != '0' THEN 'another concept' END"
+        unlisted_unit = f"CASE WHEN unit_concept_id != '0' THEN '{UNSTATED}' END"
+        self._count(
+            f"unit(s) {self._lacking}",
+            f"meaning NOTNULL AND {_is_unlisted('unit_concept_id')} AND unit_source_value ISNULL",
+        )
+        self._add(
+            "value",
+            "meaning NOTNULL",
+            code="meaning",
+            value=f"coalesce({sign} || {number}, value_as_string, {answer}, value_source_value, {unlisted_answer})",
+            unit=f"coalesce({_concept('unit_concept_id')}, unit_source_value, {unlisted_unit})",
+        )
+
+    def _add_diagnoses(self, coding: Sequence[str], among: str) -> None:
+        def flags_of(ids: list[str], concepts: list[_Concept], source: str) -> tuple[str, str]:
+            codings = [*((system, code) for system, code, _ in concepts), *((System.OTHER, each) for each in ids)]
+            codings += [(System.UNSTATED, source)] if source else []
+            found = self._reader.vocabulary.diagnose(codings, " ".join(name for _, _, name in concepts))
+            return f"{' '.join(found.present)}/{' '.join(found.unknown)}", _verdict(found, bool(ids and not concepts))
+
+        self._classify(coding, among, flags_of)
+        self._pass_over(facts.OTHER_DIAGNOSIS, "verdict = 'other'")
+        self._count(facts.VAGUE, "verdict = 'vague'")
+        lost = self._count(facts.NOT_UNDERSTOOD, "verdict = 'unknown'")
+        lost += self._count(
+            f"diagnoses {self._lacking}, which leave the patient's flags missing", "verdict = 'unlisted'"
+        )
+        self._reader.findings.tally("diagnoses", lost=lost, among=len(self._positions(among)))
+        present, unknown = (f"nullif(split_part(meaning, '/', {part}), '')" for part in (1, 2))
+        self._add("diagnosis", "meaning != '/'", code=present, value=unknown)
+
+    def _classify(
+        self, coding: Sequence[str], among: str, judge: Callable[[list[str], list[_Concept], str], tuple[str, str]]
+    ) -> None:
+        """Sets the rows' `meaning` and `verdict`, from their concept, source concept and source value.
+
+        `judge` takes the ids other than zero, those of their concepts that are known, and the source value.
+        """
+        key = ", ".join(f"coalesce({column}, '') AS key{number}" for number, column in enumerate(coding))
+        parts = ("vocabulary_id", "concept_code", "concept_name")
+        known = ", ".join(_concept(f"key{number}", part) for number in (0, 1) for part in parts)
+        query = f"SELECT *, {known} FROM (SELECT DISTINCT {key} FROM omop_rows WHERE {among})"
+        rows = []
+        for first, second, source, *found in self._database.execute(query).fetchall():
+            concepts = [(_system_of(system), code, name or "") for system, code, name in (found[:3], found[3:]) if code]
+            ids = [each for each in (first, second) if each not in ("", "0")]
+            rows.append((first, second, source, *judge(ids, concepts, source)))
+        self._database.execute("UPDATE omop_rows SET meaning = NULL, verdict = NULL")
+        if rows:
+            fields = ", ".join(f"unnest(?) AS {name}" for name in ("key0", "key1", "key2", "means", "judged"))
+            same = " AND ".join(f"coalesce({column}, '') = key{number}" for number, column in enumerate(coding))
+            self._database.execute(
+                f"UPDATE omop_rows SET meaning = nullif(means, ''), verdict = judged FROM (SELECT {fields}) "
+                f"WHERE {same} AND {among}",
+                list(map(list, zip(*rows, strict=True))),
+            )
+
+    def _load(self, table: str, date: str, *optional: str) -> bool:
+        """Makes the table's usable rows the current ones, `omop_rows`, if the export has it."""
+        if table not in self._files:
+            return False
+        loaded = self._load_table(table, ("person_id", date), optional, self._reader.layout.multiline_cells)
+        # A bad row keeps its person alone. Among the conditions, that is a diagnosis which is not understood.
+        self._database.execute(
+            f"CREATE OR REPLACE TABLE omop_rows AS SELECT *, {date} AS day, NULL::VARCHAR AS meaning, "
+            "NULL::VARCHAR AS verdict "
+            f"FROM (SELECT *, row_number() OVER (ORDER BY rowid) AS position FROM {loaded.name} WHERE NOT blank) "
+            f"WHERE coalesce(fault, 0) <= 0 OR {table == 'condition_occurrence'}; DROP TABLE {loaded.name}"
+        )
+        return True
+
+    def _load_table(
+        self, name: str, needed: Sequence[str], optional: Sequence[str], multiline_cells: bool | None
+    ) -> Loaded:
+        def select(table: Table) -> dict[str, str]:
+            if lacking := [column for column in needed if not table.has(column)]:
+                raise table.lacks(lacking[0], "OMOP names it so.")
+            # A column of ids with gaps is often saved as 8507.0.
+            found = {
+                each: f"patient_of({_unless_null(table.text(each))})"
+                if each.endswith("concept_id")
+                else table.text(each)
+                for each in filter(table.has, roles)
+            }
+            found |= {
+                each: _unless_null(sql) for each, sql in found.items() if each.startswith(("value", "unit_source"))
+            }
+            return dict.fromkeys(optional, "NULL::VARCHAR") | found
+
+        roles, reader = (*needed, *optional), self._reader
+        figures = [each for each in roles if each.endswith(("concept_id", "person_id", "_date", "_of_birth"))]
+        usual = {each: [each, f"{each}time"] if each.endswith("_date") else [each] for each in roles}
+        wanted = Wanted(usual, {}, [[each] for each in needed], unit="person_id", figures=figures)
+        layout = TableFormat(encoding=reader.layout.encoding, multiline_cells=multiline_cells)
+        loaded = load(self._database, f"omop_{name}_file", self._files[name], wanted, layout, select, reader.scrutiny)
+        self._where = f"OMOP {name.upper()}"
+        reader.left_out(loaded, self._where, np.arange(len(loaded.fetch("true"))) + 1)
+        return loaded
+
+    def _add(self, kind: Kind, among: str = "true", **fields: str) -> None:
+        sql = dict.fromkeys(("result_date", "code", "value", "unit"), "NULL") | {"date": "day"} | fields
+        selected = ", ".join(f"({each})::VARCHAR AS {name}" for name, each in sql.items())
+        query = (
+            f"SELECT NULL::TINYINT AS fault, position, person_id AS id, {selected} FROM omop_rows "
+            f"WHERE {among} ORDER BY position"
+        )
+        self._tables.append((self._where, kind, facts_table(self._reader, f"omop_facts_{len(self._tables)}", query)))
+
+    def _positions(self, condition: str) -> Integers:
+        return np.asarray(
+            self._database.execute(f"SELECT position FROM omop_rows WHERE {condition}").fetchnumpy()["position"]
+        )
+
+    def _count(self, what: str, condition: str) -> int:
+        self._reader.findings.count(self._where, what, positions := self._positions(condition))
+        return len(positions)
+
+    def _pass_over(self, what: str, condition: str) -> None:
+        self._reader.findings.pass_over(self._where, what, self._positions(condition))
 
 
 def _concept(column: str, part: str = "concept_code") -> str:
-    return f"(SELECT any_value({part}) FROM omop_concept WHERE concept_id = {column} AND concept_id != '0')"
+    return f"(SELECT min({part}) FROM omop_concept WHERE concept_id = {column})"
 
 
-def _observed(table: str) -> tuple[str, dict[str, str]]:
-    source, standard = f"{table}_source_value", _concept(f"{table}_concept_id")
-    value = f"coalesce(value_as_number, value_as_string, {_concept('value_as_concept_id')}, value_source_value)"
-    bound = "CASE WHEN operator_concept_id IN ('4171756', '4171754') THEN '<' ELSE '' END"
-    return "value", {
-        "date": f"{table}_date",
-        "code": f"CASE WHEN {standard} IN (FROM known_codes) THEN {standard} ELSE {source} END",
-        "value": f"CASE WHEN value_as_number ISNULL THEN '' ELSE {bound} END || {value}",
-        "unit": f"coalesce({_concept('unit_concept_id')}, unit_source_value)",
-    }
+def _is_unlisted(column: str) -> str:
+    return f"{column} != '0' AND {_concept(column)} ISNULL"
 
 
-_OBSERVED = ("value_as_number", "value_as_string", "value_as_concept_id", "value_source_value", "operator_concept_id")
-_OBSERVED_UNIT = ("unit_concept_id", "unit_source_value")
-# For each table: the column that it must have beside person_id, the others that are read, and its facts.
-_TABLES: dict[str, tuple[str, tuple[str, ...], tuple[str, Mapping[str, str]]]] = {
-    "person": (
-        "year_of_birth",
-        ("month_of_birth", "day_of_birth", "gender_concept_id"),
-        (
-            "person",
-            {
-                "date": "try(make_date(year_of_birth::DOUBLE::INT, coalesce(month_of_birth::DOUBLE::INT, 7), "
-                "coalesce(day_of_birth::DOUBLE::INT, 1)))::VARCHAR",
-                "value": "CASE gender_concept_id WHEN '8507' THEN 'male' WHEN '8532' THEN 'female' END",
-            },
-        ),
-    ),
-    "observation_period": ("observation_period_start_date", (), ("seen", {"date": "observation_period_start_date"})),
-    **{
-        table: (
-            f"{table}_date",
-            (f"{table}_concept_id", f"{table}_source_value", *_OBSERVED, *_OBSERVED_UNIT),
-            _observed(table),
-        )
-        for table in ("measurement", "observation")
-    },
-    "condition_occurrence": (
-        "condition_start_date",
-        ("condition_concept_id", "condition_source_value"),
-        (
-            "value",
-            {
-                "date": "condition_start_date",
-                "code": f"coalesce({_concept('condition_concept_id')}, condition_source_value)",
-                "value": "'1'",
-            },
-        ),
-    ),
-    "drug_exposure": (
-        "drug_exposure_start_date",
-        ("drug_concept_id", "drug_source_value"),
-        (
-            "text",
-            {
-                "date": "drug_exposure_start_date",
-                "value": f"coalesce({_concept('drug_concept_id', 'concept_name')}, drug_source_value)",
-            },
-        ),
-    ),
-    "note": ("note_date", ("note_text",), ("text", {"date": "note_date", "value": "note_text"})),
-}
+def _unless_null(text: str) -> str:
+    """Databases and R write these words for a missing value."""
+    return rf"CASE WHEN {text} NOT IN ('NULL', 'null', '\N', 'NA') THEN {text} END"
 
 
-def is_omop(path: Path) -> bool:
-    if path.is_dir():
-        return "person" in map(_table_of, path.iterdir())
-    return path.suffix.lower() == ".zip"
+def _system_of(vocabulary: str | None) -> System:
+    if not vocabulary:
+        return System.UNSTATED
+    return System.ICD_10 if re.fullmatch("ICD10(CM|GM|CN)?", vocabulary) else _SYSTEMS.get(vocabulary, System.OTHER)
 
 
-def load_omop(reader: Reader, path: Path) -> Loaded:
-    database, features = reader.database, reader.catalogue.features.values()
-    codes = [*(code for each in features for code in (*each.loinc, *each.snomed)), *reader.layout.codes]
-    database.execute("CREATE TABLE known_codes AS SELECT unnest(?::VARCHAR[]) AS code", [codes])
-    columns = ("kind", "id", "date", "code", "value", "unit")
-    database.execute(f"CREATE TABLE facts (blank BOOLEAN, {', '.join(f'{each} VARCHAR' for each in columns)})")
-    with _files_of(path) as files:
-        if "person" not in files:
-            raise FedveilError(f"{path} has no PERSON table, so it is no OMOP export. Unpack any other zip file.")
-        if "concept" in files:
-            _load_table(reader, "concept", files["concept"], ("concept_id", "concept_code"), ("concept_name",))
-        else:
-            database.execute("CREATE TABLE omop_concept (concept_id VARCHAR, concept_code TEXT, concept_name TEXT)")
-        for table, (needed, optional, (kind, fact)) in _TABLES.items():
-            if table in files:
-                loaded = _load_table(reader, table, files[table], ("person_id", needed), optional)
-                fields = ", ".join(f"{sql} AS {column}" for column, sql in fact.items())
-                database.execute(
-                    f"INSERT INTO facts BY NAME SELECT blank, '{kind}' AS kind, person_id AS id, {fields} "
-                    f"FROM {loaded.name} WHERE NOT blank AND coalesce(fault, 0) <= 0 ORDER BY rowid"
-                )
-                database.execute(f"DROP TABLE {loaded.name}")
-    return Loaded(database, "facts", set(columns), unit="id")
-
-
-def _load_table(reader: Reader, name: str, file: Path, needed: tuple[str, ...], optional: tuple[str, ...]) -> Loaded:
-    def select(table: Table) -> dict[str, str]:
-        if lacking := [column for column in needed if not table.has(column)]:
-            raise table.lacks(lacking[0], "OMOP names it so.")
-        # A column of ids with gaps is often saved as 8507.0.
-        spelt = {each: f"patient_of({table.value(each)})" for each in wanted.usual if table.has(each)}
-        plain = {each: table.text(each) for each in spelt if not each.endswith("concept_id")}
-        return dict.fromkeys(optional, "NULL::VARCHAR") | spelt | plain
-
-    roles = (*needed, *optional)
-    figures = [each for each in roles if each.endswith(("_id", "_date", "_of_birth"))]
-    wanted = Wanted(
-        {each: [each] for each in roles}, {}, [[each] for each in needed], unit="person_id", figures=figures
-    )
-    layout = TableFormat(encoding=reader.layout.encoding, multiline_cells=reader.layout.multiline_cells)
-    loaded = load(reader.database, f"omop_{name}", file, wanted, layout, select, reader.scrutiny)
-    reader.left_out(loaded, f"OMOP {name.upper()}", np.arange(len(loaded.fetch("true"))) + 1)
-    return loaded
-
-
-def _table_of(file: Path) -> str | None:
-    stem, dot, suffix = file.name.lower().partition(".")
-    return stem if dot + suffix in _SUFFIXES and stem in (*_TABLES, "concept") else None
-
-
-@contextmanager
-def _files_of(path: Path) -> Iterator[dict[str, Path]]:
-    if path.is_dir():
-        yield {table: file for file in sorted(path.iterdir()) if (table := _table_of(file))}
-        return
-    with tempfile.TemporaryDirectory(prefix="fedveil-") as folder:
-        files = {}
-        try:
-            with zipfile.ZipFile(path) as archive:
-                parts = {table: part for part in archive.infolist() if (table := _table_of(Path(part.filename)))}
-                if sum(part.file_size for part in parts.values()) > MAX_UNPACKED_BYTES:
-                    raise FedveilError(f"{path} unpacks to more than the limit of 4 GiB. Unpack it into a folder.")
-                for table, part in parts.items():
-                    files[table] = Path(folder) / Path(part.filename).name
-                    with archive.open(part) as packed, files[table].open("wb") as unpacked:
-                        shutil.copyfileobj(packed, unpacked)
-        except (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error):
-            raise FedveilError(f"{path} is missing, damaged, has a password, or is no zip file.") from None
-        yield files
+def _verdict(found: Diagnosed, is_unlisted: bool) -> str:
+    if not found.is_understood:
+        return "unlisted" if is_unlisted else "unknown"
+    return "vague" if found.unknown else "" if found.present else "other"

@@ -1,5 +1,6 @@
 """The patient table: a row for each patient or visit, and a column for each feature."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -7,11 +8,19 @@ import numpy as np
 from fedveil.errors import FedveilError
 from fedveil.plugin.source import Source
 from fedveil.tables.faults import Scrutiny
-from fedveil.tables.headers import Wanted, simplify
+from fedveil.tables.headers import simplify
 from fedveil.tables.limits import RowLimit
 from fedveil.tables.loading import Loaded, Table, load
-from fedveil_tasks.nephropathy.catalogue import MODALITIES, Feature, Modality
+from fedveil_tasks.nephropathy.catalogue import MODALITIES, Modality
 from fedveil_tasks.nephropathy.reading.charts import Integers, Numbers, Texts, Visits, ranks_of
+from fedveil_tasks.nephropathy.reading.columns import (
+    ClinicalHeaders,
+    check_id,
+    is_total,
+    note_headers,
+    split_unit,
+    urine_question,
+)
 from fedveil_tasks.nephropathy.reading.image_files import within
 from fedveil_tasks.nephropathy.reading.reader import Reader
 from fedveil_tasks.nephropathy.reading.values import Coded
@@ -29,12 +38,16 @@ def load_patient_table(reader: Reader, path: Path, site_column: str | None, most
     # A column that the settings give one role has no other.
     taken = set(map(simplify, reader.layout.columns.values()))
     usual = {
-        role: [h for h in headers if simplify(h) not in taken] for role, headers in catalogue.usual_headers.items()
+        role: [h for h in headers if simplify(h) not in taken]
+        for role, headers in catalogue.usual_headers.items()
+        if role not in reader.layout.ignored
     }
     telling = [*catalogue.columns, "index_date", "text", *MODALITIES]
     needs = [telling, *([role] for role in named)]
     figures = [*_DATES, *(name for name, feature in catalogue.columns.items() if feature.kind == "number")]
-    wanted = Wanted({**usual, **catalogue.unit_headers}, named, needs, unit="id", figures=figures)
+    wanted = ClinicalHeaders(
+        {**usual, **catalogue.unit_headers}, named, needs, unit="id", figures=figures, units=reader.units
+    )
 
     def select(table: Table) -> dict[str, str]:
         if table.seems_headless and not table.has("id"):
@@ -44,7 +57,10 @@ def load_patient_table(reader: Reader, path: Path, site_column: str | None, most
                 f"{table.path} has none of the columns of the catalogue {catalogue.name}, such as "
                 f"{', '.join(list(catalogue.columns)[:4])}. Name them under `columns`, or pass --column NAME=HEADER."
             )
+        check_id(table, named, reader.layout.confirmed.get("id", ()))
+        features = select_features(reader, table, list(catalogue.columns), named)
         roles = [role for role in dict.fromkeys((*usual, *named)) if table.has(role)]
+        roles = [role for role in roles if role not in catalogue.columns or f"value_{role}" in features]
         used = {table.header_of(role) for role in (*roles, *filter(table.has, catalogue.unit_headers))}
         for header in table.headers:
             listed = findings.refused_columns if catalogue.gives_outcome_away(header) else findings.unused_columns
@@ -52,7 +68,9 @@ def load_patient_table(reader: Reader, path: Path, site_column: str | None, most
                 listed.append(header)
         others = {role: table.text(role) for role in roles if role not in catalogue.columns}
         findings.roles |= {role: table.header_of(role) for role in others}
-        return others | select_features(reader, table, list(catalogue.columns))
+        note_headers(findings, table, [role for role in others if role != "site"])
+        is_first_text = table.has("text") and table.value("text") == "#1"
+        return others | features | {"is_total": is_total(table, first_is_text=is_first_text)}
 
     # A file that a person names is no site's export, even where it is read as one.
     gives_up = reader.scrutiny is not Scrutiny.JOB and not isinstance(reader.layout, Source)
@@ -60,26 +78,34 @@ def load_patient_table(reader: Reader, path: Path, site_column: str | None, most
     return load(reader.database, "patients", path, wanted, reader.layout, select, reader.scrutiny, limit)
 
 
-def select_features(reader: Reader, table: Table, names: list[str]) -> dict[str, str]:
+def select_features(
+    reader: Reader, table: Table, names: list[str], named: Mapping[str, str], prefix: str = ""
+) -> dict[str, str]:
     """For each that the table has: its cells, the number of the unit that its header states, and any unit by row."""
     columns: dict[str, str] = {}
     for name in filter(table.has, names):
-        feature, header = reader.catalogue.columns[name], table.header_of(name)
-        unit = feature.headers(name).get(simplify(header))
+        if name not in named and (question := urine_question(table, name, prefix)):
+            reader.findings.ask(question)
+            continue
+        header = table.header_of(name)
         reader.findings.found(name, header)
-        columns |= {f"value_{name}": table.text(name), f"unit_{name}": str(_units_of(feature).index(unit or ""))}
+        note_headers(reader.findings, table, [name, f"unit_of_{name}"], prefix)
+        # By its number, since no text from a file may appear in SQL.
+        if (unit := _unit_in(reader, name, header)) not in reader.header_units:
+            reader.header_units.append(unit)
+        columns |= {f"value_{name}": table.text(name), f"unit_{name}": str(reader.header_units.index(unit))}
         if table.has(f"unit_of_{name}"):
             columns[f"stated_{name}"] = table.text(f"unit_of_{name}")
     return columns
 
 
-def read_feature(reader: Reader, loaded: Loaded, name: str, where: str, positions: Integers) -> Numbers:
-    units = Coded(loaded.fetch(f"coalesce(unit_{name}, 0)::BIGINT"), _units_of(reader.catalogue.columns[name]))
+def read_feature(
+    reader: Reader, loaded: Loaded, name: str, where: str, positions: Integers, patients: Integers
+) -> Numbers:
+    units = Coded(loaded.fetch(f"coalesce(unit_{name}, 0)::BIGINT"), reader.header_units)
     if f"stated_{name}" in loaded.columns:
-        stated = reader.coded(loaded, f"stated_{name}")
-        places = np.where(stated.places > 0, stated.places + len(units.texts), units.places)
-        units = Coded(places, [*units.texts, *stated.texts])
-    return reader.read(name, reader.cells(loaded, f"value_{name}"), units, where, positions)
+        units = reader.coded(loaded, f"stated_{name}").otherwise(units)
+    return reader.read(name, reader.cells(loaded, f"value_{name}"), units, where, positions, patients)
 
 
 def read_visits(reader: Reader, path: Path, loaded: Loaded) -> Visits:
@@ -96,17 +122,26 @@ def read_visits(reader: Reader, path: Path, loaded: Loaded) -> Visits:
     why = f"row(s) past the limit of {MAX_VISITS_OF_ONE:,} for one patient"
     reader.findings.count_many(PATIENTS, why, loaded.surplus.count, loaded.surplus.positions)
     reader.findings.count(PATIENTS, why, positions[is_surplus])
+    reader.findings.tally(
+        "rows of the patient table", lost=int(((patients < 0) | is_surplus).sum()), among=len(patients)
+    )
 
     values = np.full((len(positions), len(reader.catalogue.columns)), np.nan)
     for number, name in enumerate(reader.catalogue.columns):
         if f"value_{name}" in loaded.columns:
-            values[:, number] = read_feature(reader, loaded, name, PATIENTS, positions)
+            values[:, number] = read_feature(reader, loaded, name, PATIENTS, positions, patients)
     days = reader.days(path, loaded, _DATES, PATIENTS, positions)
     for role, column in zip(_DATES, days, strict=True):
         if role in loaded.columns:
             undated = positions[np.isnan(column) & ~is_lost]
             reader.findings.count(PATIENTS, f"row(s) with no {role} that can be read", undated)
+            reader.findings.tally(f"values of {role}", lost=len(undated), among=int((~is_lost).sum()))
     index_day, first_seen, birth_day = days
+    if "birth_date" in loaded.columns:
+        # A year of two digits is moved back a century when the age is worked out. One of four is a mistake.
+        is_late = (birth_day > index_day) & loaded.fetch(r"coalesce(regexp_matches(birth_date, '\d{4}'), false)")
+        reader.findings.count(PATIENTS, "row(s) with a birth_date after the index date", positions[is_late])
+        birth_day = np.where(is_late, np.nan, birth_day)
     return Visits(
         positions,
         np.where(is_surplus, -1, patients),
@@ -135,5 +170,10 @@ def _image_files(reader: Reader, path: Path, loaded: Loaded, modality: Modality,
     return files
 
 
-def _units_of(feature: Feature) -> list[str]:
-    return ["", feature.unit, *feature.units]
+def _unit_in(reader: Reader, name: str, header: str) -> str:
+    """The unit that a header states, or nothing."""
+    usual = reader.catalogue.columns[name].headers(name)
+    if simplify(header) in usual:
+        return usual[simplify(header)] or ""
+    parts = split_unit(header)
+    return parts[1] if parts and name in reader.units and reader.units[name].find(parts[1]) else ""

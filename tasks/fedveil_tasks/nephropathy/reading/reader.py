@@ -1,6 +1,7 @@
 """What the readers of every format share: one database, the patients' ids, the dates' order and the findings."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -13,13 +14,16 @@ from fedveil.tables.format import DateOrder
 from fedveil.tables.headers import simplify
 from fedveil.tables.loading import Loaded, connect
 from fedveil.tables.repeats import find_repeats
-from fedveil_tasks.nephropathy.catalogue import Catalogue, unit_key
+from fedveil_tasks.nephropathy.catalogue import KDIGO_UNITS, Catalogue
 from fedveil_tasks.nephropathy.reading import values
 from fedveil_tasks.nephropathy.reading.charts import Integers, Mask, Numbers, Texts
+from fedveil_tasks.nephropathy.reading.columns import units_of
 from fedveil_tasks.nephropathy.reading.findings import Findings
 from fedveil_tasks.nephropathy.reading.format import ClinicalFormat
 from fedveil_tasks.nephropathy.reading.ids import PATIENT_MACRO
+from fedveil_tasks.nephropathy.reading.units import Units
 from fedveil_tasks.nephropathy.reading.values import Cells, Coded
+from fedveil_tasks.nephropathy.reading.vocabulary import Vocabulary, standard_test
 
 _MACROS = r"""
 -- The date as it is written, whatever offset follows it.
@@ -50,24 +54,42 @@ _PLAUSIBLE_DAYS = (-36_500, 110_000)
 class Reader:
     def __init__(self, catalogue: Catalogue, layout: ClinicalFormat, scrutiny: Scrutiny) -> None:
         """A job's reader never works the dates' order out from the files as a whole. The others do."""
-        _check_settings(catalogue, layout)
         self.catalogue, self.layout = catalogue, layout
+        self.units = units_of(catalogue)
+        _check_settings(catalogue, layout, self.units)
         self.database = connect()
         self.database.execute(f"{PATIENT_MACRO}; {_MACROS}")
         self.findings = Findings()
         self.ids: dict[str, int] = {}
+        self.other_ids: dict[str, list[str]] = {}
+        self._kept_id: dict[str, str] = {}
+        self.header_units = [""]
+        """Those that the headers state."""
         self.scrutiny = scrutiny
         self.dates = DateVote(layout.date_order, _without_digits)
         self.orders_used: set[DateOrder | None] = set()
         """The order can change while the tables are read, as more of them vote."""
         self._examines = scrutiny is not Scrutiny.JOB
 
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary(self.catalogue, self.layout.codes, all_diagnoses_mapped=self.layout.all_diagnoses_mapped)
+
     def left_out(self, loaded: Loaded, where: str, positions: Integers) -> Mask:
-        """The rows that have a fault, or repeat those of another file. Each is counted under its cause."""
+        """The rows that have a fault, are a total, or repeat those of another file. Each is counted under its cause."""
         is_lost = np.zeros(len(positions), bool)
+        if loaded.skipped_files:
+            read = {part.path for part in loaded.parts}
+            numbers = [n for n, file in enumerate(sorted({*read, *loaded.skipped_files}), start=1) if file not in read]
+            self.findings.pass_over(f"{where}: files in the order of their names", "that are no table", numbers)
         for fault, rows in loaded.faults().items():
             self.findings.count(where, f"row(s) with {fault.cause}", positions[rows])
             is_lost |= rows & (fault > 0)
+        if "is_total" in loaded.columns:
+            is_total = loaded.fetch("coalesce(is_total, false)")
+            self.findings.count(where, "row(s) left out as a total or a mean, by their label", positions[is_total])
+            loaded.blank_out(is_total)
+            is_lost |= is_total
         # Without ids, two rows that are alike may well be two patients.
         if len(loaded.parts) > 1 and "id" in loaded.columns:
             keys = loaded.fetch("hash(patient_of(id))")
@@ -113,7 +135,21 @@ class Reader:
         ids = self.coded(loaded, "patient_of(id)")
         if are_new:
             self.ids = {text: place for place, text in enumerate(ids.texts[1:])}
-        return np.array([self.ids.get(text, -1) for text in ids.texts], np.int64)[ids.places]
+        texts = [self._kept_id.get(text, text) for text in ids.texts] if self._kept_id else ids.texts
+        return np.array([self.ids.get(text, -1) for text in texts], np.int64)[ids.places]
+
+    def merge(self, groups: Sequence[Sequence[str]]) -> Integers:
+        """Makes each group of ids one patient, under the first that is known.
+
+        Gives each patient's new place, by their old one. The last is that of the patient -1.
+        """
+        for group in groups:
+            if kept := next(filter(self.ids.__contains__, group), None):
+                self.other_ids[kept] = [each for each in group if each != kept]
+                self._kept_id |= dict.fromkeys(self.other_ids[kept], kept)
+        before = list(self.ids)
+        self.ids = {each: place for place, each in enumerate(each for each in before if each not in self._kept_id)}
+        return np.array([*(self.ids[self._kept_id.get(each, each)] for each in before), -1], np.int64)
 
     def days(
         self, path: Path, loaded: Loaded, columns: Sequence[str], where: str, positions: Integers
@@ -137,14 +173,23 @@ class Reader:
             days = loaded.fetch(f"coalesce(try({call})::DOUBLE, 'NaN')")
         return np.where((days > _PLAUSIBLE_DAYS[0]) & (days < _PLAUSIBLE_DAYS[1]), days, np.nan)
 
-    def read(self, name: str, cells: Cells, units: Coded, where: str, positions: Integers) -> Numbers:
+    def read(
+        self, name: str, cells: Cells, units: Coded, where: str, positions: Integers, patients: Integers
+    ) -> Numbers:
         """One feature's values. Where a row states no unit, the settings do, or else the catalogue."""
         feature = self.catalogue.columns[name]
         if feature.kind == "number":
-            units = Coded(units.places, [self.layout.units.get(name, ""), *units.texts[1:]])
-            read = values.read_quantities(feature, cells, units, self.layout.decimal_comma)
+            units = units.otherwise(Coded(np.ones(len(positions), np.int64), ["", self.layout.units.get(name, "")]))
+            staged_as = name if name in self.catalogue.defining and KDIGO_UNITS.get(name) == feature.unit else None
+            quantities = values.Quantities(feature, self.units[name], self.layout.decimal_comma, staged_as)
+            read = quantities.read(cells, units, patients)
         else:
             read = values.read_choices(feature, cells, self.layout.values.get(name, {}))
+        if name not in self.layout.columns and (meaning := values.other_meaning(feature, cells, read)):
+            self.findings.ask(
+                f'{where}: {name} looks like {meaning}. If so, set ignored = ["{name}"], or pass --ignore {name}. '
+                "If not, name its column under `columns`."
+            )
         mapped = self.findings.mapped.get(name) or self.findings.found(name, where)
         mapped.values += int(np.isfinite(read.values).sum())
         for what, rows in read.problems.items():
@@ -164,11 +209,12 @@ def _without_digits(date: str) -> str:
     return repr("".join("n" if character.isdigit() else character for character in date[:10]))
 
 
-def _check_settings(catalogue: Catalogue, layout: ClinicalFormat) -> None:
+def _check_settings(catalogue: Catalogue, layout: ClinicalFormat, units: Mapping[str, Units]) -> None:
+    defining = {code for name in catalogue.defining for code in standard_test(catalogue.features[name]).codes}
     named = [layout.columns, *([layout.labs.columns] if layout.labs else [])]
     pairs = [pair for columns in named for pair in columns.items()] + [(b, a) for a, b in layout.codes.items()]
     for name, origin in pairs:
-        if name in (*catalogue.inputs, "text") and catalogue.gives_outcome_away(origin):
+        if name in (*catalogue.inputs, "text") and (catalogue.gives_outcome_away(origin) or origin in defining):
             raise FedveilError(f"{origin!r} defines the outcome or gives it away, so it cannot be the input {name}.")
     inputs = {simplify(header) for name, header in layout.columns.items() if name in (*catalogue.inputs, "text")}
     for name, header in layout.columns.items():
@@ -180,14 +226,18 @@ def _check_settings(catalogue: Catalogue, layout: ClinicalFormat) -> None:
         ("columns", layout.columns, catalogue.usual_headers),
         ("units", layout.units, catalogue.columns),
         ("values", layout.values, catalogue.columns),
+        ("ignored", layout.ignored, catalogue.columns),
         ("codes", layout.codes.values(), catalogue.features),
     ):
         if unknown := set(names) - set(known):
             raise FedveilError(f"{key}: {min(unknown)!r} is not in the catalogue. It has: {', '.join(known)}.")
+    if both := set(layout.ignored) & layout.columns.keys():
+        raise FedveilError(f"ignored: {min(both)} is also named under `columns`. Take it out of one of them.")
     for name, unit in layout.units.items():
         feature = catalogue.columns[name]
-        if unit_key(unit) not in feature.conversions:
-            raise FedveilError(f"units.{name}: the units are: {', '.join([feature.unit or 'none', *feature.units])}.")
+        if name not in units or not units[name].find(unit):
+            listed = ", ".join([feature.unit or "none", *feature.units])
+            raise FedveilError(f"units.{name}: the units are: {listed}, or a multiple of one in UCUM.")
     for name, words in layout.values.items():
         feature = catalogue.columns[name]
         choices = values.choices_of(feature)

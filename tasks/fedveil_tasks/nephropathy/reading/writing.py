@@ -28,12 +28,12 @@ def write_charts(charts: Charts, folder: Path) -> dict[str, Any]:
         if not len(events):
             return {}
         rows = (
-            (charts.ids[patient], *(("", repr(day)) if is_relative else (_date(day), "")), *rest)
-            for patient, day, is_relative, rest in zip(
-                events.patient, events.day.tolist(), events.is_relative, cells, strict=True
+            (charts.ids[patient], *(("", "", repr(day)) if is_relative else (_date(taken), _date(day), "")), *rest)
+            for patient, day, taken, is_relative, rest in zip(
+                events.patient, events.day.tolist(), events.taken.tolist(), events.is_relative, cells, strict=True
             )
         )
-        _write(folder / f"{name}.csv", ("id", "date", "days", *headers), rows)
+        _write(folder / f"{name}.csv", ("id", "date", "result_date", "days", *headers), rows)
         return {name: {"path": f"{name}.csv"}}
 
     days = {"index_date": visits.index_day, "first_seen": visits.first_seen, "birth_date": visits.birth_day}

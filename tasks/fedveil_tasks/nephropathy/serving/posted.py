@@ -23,7 +23,7 @@ def read_posted(body: bytes, is_json: bool, site: ClinicalFormat, catalogue: Cat
     # Unlike the site's table, a request need not have every column that the settings name.
     top = simplify(table.partition(b"\n")[0].decode(errors="replace"))
     columns = {role: header for role, header in site.columns.items() if simplify(header) in top}
-    shared = ("units", "values", "date_order", "decimal_comma")
+    shared = ("units", "values", "ignored", "date_order", "decimal_comma")
     layout = ClinicalFormat().model_copy(update={"columns": columns, **{key: getattr(site, key) for key in shared}})
     return read_from_memory(table, layout, catalogue, "The request", MAX_ROWS)
 

@@ -1,0 +1,143 @@
+"""What a table's columns mean. That follows from its headers and the settings alone, which no patient can change."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from fedveil.errors import FedveilError
+from fedveil.tables.headers import Wanted, simplify
+from fedveil.tables.loading import Table
+from fedveil_tasks.nephropathy.catalogue import Catalogue
+from fedveil_tasks.nephropathy.reading.findings import Findings
+from fedveil_tasks.nephropathy.reading.units import Units
+
+# Headers beside the catalogue's that can say whose a row is. The catalogue's own list is fixed by a site's ledger.
+_OTHER_ID = re.compile(
+    r"(unique|anon|study|local)?(patient|patienten|pat|pt|person|subject|subj|participant|member)"
+    r"(id|uid|nbr|no|nr|num|number|code|key|identifier|mrn|mrnid)"
+    r"|(nhs|chi|hospital|medicalrecord)(no|number)|(unique)?pid|usubjid|empi|participant|subject|recordid"
+)
+_REDCAP = {"redcapeventname", "redcaprepeatinstrument", "redcaprepeatinstance", "redcapdataaccessgroup"}
+_URINALYSIS = re.compile(
+    r"(urine|urinary|ua)?(specificgravity|sg|puscells?|puscellclumps|nitrites?|urobilinogen|leu[ck]ocyteesterase|casts)"
+    r"|.*dipstick(?!prot).*"
+)
+# A urinalysis has these too, under the same names as the tests of blood.
+_ALSO_IN_URINE = {"albumin", "glucose", "bilirubin", "leukocytes", "wbc"}
+_BRACKETED = re.compile(r"([^(\[]{1,80})[(\[](.{1,60})[)\]]\s*")
+_SUFFIXED = re.compile(
+    r"(?i)(.{1,80}?)[ _,]+((?:[kmun\u00b5]?(?:g|mol|kat)[ _/]|per[ _]|/)(?:[dmu\u00b5]?l|mm3|m?g|m?mol))"
+)
+
+_TOTAL_WORDS = (
+    "(grand |sub|sub-)?totals?|sum|summe|gesamt|gesamtergebnis|totale|totaal|somme|suma|average|mean|median|mittelwert"
+    "|moyenne|overall|合計|総計|小計|平均|合计|总计|итого"
+)
+# As in "Total", "Total (n = 3):", "Total patients" and "Ward 4 Total".
+_TOTAL = rf"(?i)[^\pL\d]*(.{{1,60}} )?({_TOTAL_WORDS})([^\pL\d]*|[ :(].{{0,60}})"
+_ONLY_TOTAL = rf"(?i)[^\pL\d]*({_TOTAL_WORDS})([^\pL\d]*| ?\(.{{0,60}})|.{{1,60}} total"
+
+
+@dataclass(frozen=True)
+class ClinicalHeaders(Wanted):
+    """Also finds a feature whose header states any unit that it can have, and an id under a less usual header."""
+
+    units: Mapping[str, Units] = field(default_factory=dict)
+
+    def positions(self, headers: Sequence[str]) -> dict[str, list[int]]:
+        found = super().positions(headers)
+        taken = {position for positions in found.values() for position in positions}
+        for position, header in enumerate(headers):
+            if position not in taken and (parts := split_unit(header)):
+                for role in super().positions(parts[:1]).keys() - found.keys() - self.named.keys():
+                    if role in self.units and self.units[role].find(parts[1]):
+                        found[role] = [position]
+        if "id" not in found and "id" not in self.named and (others := _other_ids(headers)):
+            found["id"] = others[:1]
+        return found
+
+
+def split_unit(header: str) -> tuple[str, str] | None:
+    """`WBC (/uL)` and `creatinine_mg_l` as a name and what may be a unit."""
+    if match := _BRACKETED.fullmatch(header):
+        return match[1], match[2]
+    if match := _SUFFIXED.fullmatch(header):
+        return match[1], re.sub("(?i)^per[ _]|[ _]", "/", match[2])
+    return None
+
+
+def check_id(table: Table, named: Mapping[str, str], confirmed: Sequence[str], prefix: str = "") -> None:
+    """Refuses a table with two columns that could each say whose a row is. The wrong one would protect a visit."""
+    if not table.has("id") or "id" in named or simplify(chosen := table.header_of("id")) in map(simplify, confirmed):
+        return
+    rivals = [table.headers[position] for position in _other_ids(table.headers)]
+    # Of the usual headers, only `id` may be a row's number. But REDCap fills any other in for one event alone.
+    is_doubtful = simplify(chosen) == "id" or chosen in rivals or _is_redcap(table.headers)
+    if is_doubtful and (rivals := [each for each in rivals if simplify(each) != simplify(chosen)]):
+        setting = f"{prefix}columns"
+        raise FedveilError(
+            f"{table.path} has both {chosen!r} and {rivals[0]!r}, and either could be the patient's id. Privacy is per "
+            f"patient, so name the one that is the same in all of a patient's rows: set {setting}.id in the site's "
+            f"settings, or pass --column {prefix}id=HEADER."
+        )
+
+
+def urine_question(table: Table, name: str, prefix: str) -> str | None:
+    """What to ask about a feature's column that may belong to the urinalysis beside it."""
+    header = table.header_of(name)
+    if simplify(header) not in _ALSO_IN_URINE or "(" in header:
+        return None
+    if beside := next((each for each in table.headers if _URINALYSIS.fullmatch(simplify(each))), None):
+        return (
+            f"The column {header!r} is not read: beside {beside!r}, it may be a urine dipstick. If it is {name} in "
+            f"blood, name it under `{prefix}columns`, or pass --column {prefix}{name}=HEADER. "
+            f'If not, set ignored = ["{name}"].'
+        )
+    return None
+
+
+def is_total(table: Table, *, first_is_text: bool) -> str:
+    """SQL for whether a row is a total or a mean of others. Its own label decides, and never the others' values."""
+    tests = [f"regexp_full_match({table.text('id')}, '{_TOTAL}')"] if table.has("id") else []
+    if not (first_is_text or (tests and table.value("id") == "#1")):
+        tests.append(f"regexp_full_match(try(tidy(#1)), '{_ONLY_TOTAL}')")
+    return f"coalesce({' OR '.join(tests) or 'false'}, false)"
+
+
+def note_headers(findings: Findings, table: Table, roles: Sequence[str], prefix: str = "") -> None:
+    for role in filter(table.has, roles):
+        if (header := table.header_of(role)) not in (noted := findings.headers.setdefault(prefix + role, [])):
+            noted.append(header)
+
+
+def check_confirmed(found: Mapping[str, Sequence[str]], confirmed: Mapping[str, Sequence[str]]) -> None:
+    """Refuses an export whose columns are not those that the operator saw."""
+    changes = [
+        f"{role} would be read from {header!r}"
+        for role, headers in found.items()
+        for header in headers
+        if simplify(header) not in map(simplify, confirmed.get(role, ()))
+    ]
+    changes += [f"{role} has no column any more" for role in confirmed if role not in found]
+    if confirmed and changes:
+        raise FedveilError(
+            f"The export's columns are not those under `confirmed`: {'; '.join(changes[:10])}. If that is right, run "
+            "`fedveil site check --confirm`. If not, correct the export, or set `columns` or `ignored`."
+        )
+
+
+def units_of(catalogue: Catalogue) -> dict[str, Units]:
+    return {name: Units(feature) for name, feature in catalogue.columns.items() if feature.kind == "number"}
+
+
+def _other_ids(headers: Sequence[str]) -> list[int]:
+    """The positions. REDCap's first field is the record's id, whatever a project calls it."""
+    first = [0] if _is_redcap(headers) and simplify(headers[0]) not in ("", "unnamed0", *_REDCAP) else []
+    return [
+        *first,
+        *(n for n, header in enumerate(headers) if n not in first and _OTHER_ID.fullmatch(simplify(header))),
+    ]
+
+
+def _is_redcap(headers: Sequence[str]) -> bool:
+    return any(simplify(header) in _REDCAP for header in headers)
