@@ -93,7 +93,7 @@ def test_a_job_page_rounds_epsilon_up_and_names_the_jobs_behind_its_model(job):
     job.started_from.append("job 11111111: epsilon 8.00 per trip")
     text = Server(job).text(f"/jobs/{job.id}")
     assert "epsilon 3.00 per trip, delta 1e-06" in text
-    assert "also carries what these revealed: job 11111111: epsilon 8.00 per trip" in text
+    assert "also carry whatever these reveal: job 11111111: epsilon 8.00 per trip" in text
     assert "balanced accuracy 0.810 0.790 to 0.830" in text
     assert "west CAP_EXCEEDED" in text
     assert "2030-01-02 03:04:06 4 sites joined" in text

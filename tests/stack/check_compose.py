@@ -3,44 +3,75 @@
 import json
 import os
 import re
+import statistics
 import tempfile
 import time
 from pathlib import Path
 
 from check_deploy import check_deploy
-from driver import Stack, check, check_none, docker, wait_for
+from driver import Stack, check, docker, wait_for, wait_for_none
 from prometheus_api import fetch
 
 SITES = [f"{kind}-{number}" for kind in ("hospital", "site") for number in range(1, 5)]
 STACK = Stack(Path(__file__).parents[2], COMPOSE_PROJECT_NAME=f"fedveil-check-{os.getpid()}")
-LONG_ROUNDS = 80
+LONG_ROUNDS = 120
 
 
 def on_server(*arguments):
     return json.loads(STACK.inside("server", "fedveil", *arguments, "--json"))
 
 
-def check_job(name, metric, least):
+def wait_for_model(job_id):
+    """A job has ended before its sites have its model."""
+    wait_for("its sites have the model", lambda: not on_server("job", "show", job_id)["undelivered"])
+
+
+def check_job(name, metric):
     (job_id,) = (job["id"] for job in on_server("job", "list")["jobs"] if job["name"] == name)
-    wait_for(f"the job {name} ends", lambda: on_server("job", "show", job_id)["state"] not in ("queued", "running"))
+    wait_for(
+        f"the job {name} ends", lambda: on_server("job", "show", job_id)["state"] not in ("queued", "running"), 900
+    )
     job = on_server("job", "show", job_id)
-    rounds = job["rounds_planned"]
-    check(f"it finished all {rounds} rounds", job["state"] == "finished" and job["rounds_done"] == rounds)
+    claim = f"it finished all {job['rounds_planned']} rounds"
+    check(claim, job["state"] == "finished" and job["rounds_done"] == job["rounds_planned"], job)
     value = job["released_metrics"][metric]["value"]
-    check(f"its released {metric}, {value:.3f}, is above {least}", value > least)
-    check("the status page shows that", f"{value:.3f}" in STACK.status_page(f"/jobs/{job_id}"))
-    return rounds
+    check(f"the status page shows its released {metric}", f"{value:.3f}" in STACK.status_page(f"/jobs/{job_id}"))
+    wait_for_model(job_id)
+    return job
 
 
 def check_jobs():
     prometheus = STACK.prometheus().values
-    rounds = check_job("generated-city", "balanced_accuracy", 0.5) + check_job("simulated-hospitals", "auc", 0.5)
+    taxi, kidneys = check_job("generated-city", "balanced_accuracy"), check_job("simulated-hospitals", "auc")
+    # Its noise is about 0.01, and guessing gives 0.25.
+    accuracy = taxi["released_metrics"]["balanced_accuracy"]["value"]
+    check(f"the released balanced accuracy, {accuracy:.3f}, is above 0.5", accuracy > 0.5)
+    check_shared_risks(kidneys["id"])
+    rounds = taxi["rounds_done"] + kidneys["rounds_done"]
     wait_for("Prometheus has the released metric", lambda: prometheus("fedveil_released_metric"), 60)
     wait_for("Prometheus counted the rounds", lambda: prometheus("fedveil_rounds_total") == [rounds], 60)
-    check("four sites were in the last sum", prometheus("fedveil_round_sites") == [4])
+    wait_for("four sites were in the last sum", lambda: prometheus("fedveil_round_sites") == [4], 60)
     (seconds,) = prometheus("fedveil_round_duration_seconds_sum / fedveil_round_duration_seconds_count")
     check(f"Prometheus timed them, at {seconds:.2f} s each", seconds > 0)
     check("Prometheus has no site's metrics", not prometheus('{__name__=~"fedveil_site_.*"}'))
+
+
+def check_shared_risks(job_id):
+    """The model is scored exactly, because the released AUC has noise enough to fall below 0.5 now and then."""
+    files = [f"--{kind}=simulated-{kind}.csv" for kind in ("labs", "notes", "fundus", "histology")]
+    question = ["predict", f"state/models/{job_id}.safetensors", "--data=simulated-patients.csv", *files, "--json"]
+    auc = exact_auc(json.loads(STACK.inside("hospital-3", "fedveil", "nephropathy", *question))["predictions"])
+    check(f"the shared model's AUC on one hospital's patients, {auc:.3f}, is above 0.55", auc > 0.55)
+
+
+def exact_auc(predictions):
+    ill, well = [], []
+    for patient in predictions:
+        kidneys = patient["kidneys"] or {}
+        if kidneys.get("g_stage") and kidneys.get("a_stage"):
+            is_well = kidneys["g_stage"] in ("G1", "G2") and kidneys["a_stage"] == "A1"
+            (well if is_well else ill).append(patient["risk"])
+    return statistics.fmean((high > low) + (high == low) / 2 for high in ill for low in well)
 
 
 def check_report():
@@ -74,35 +105,45 @@ def submit_long_job():
 
 
 def check_kills():
+    # The job runs on meanwhile, so nothing slow stands between its submission and the second kill.
     site, server = STACK.container("site-2")["Id"], STACK.container("server")["Id"]
+    address = STACK.address("server", 9464)
     job_id = submit_long_job()
-    page = f"http://{STACK.address('server', 9464)}/jobs/{job_id}"
 
     def rounds_done():
-        return int(re.search(r"(\d+)</strong> of \d+ rounds", fetch(page))[1])
+        return int(re.search(r"(\d+)</strong> of \d+ rounds", fetch(f"http://{address}/jobs/{job_id}"))[1])
 
-    wait_for("the status page follows a longer job", lambda: rounds_done() >= 5, pause=0.2)
+    wait_for("the status page follows a longer job", lambda: rounds_done() >= 5, pause=0.1)
     docker("kill", site)
     then = rounds_done()
-    wait_for(f"it goes on without a site killed in round {then + 1}", lambda: rounds_done() >= then + 10, pause=0.2)
-    check("the status page shows that site offline", ">offline<" in STACK.status_page())
+    wait_for(f"it goes on without a site killed in round {then + 1}", lambda: rounds_done() >= then + 5, pause=0.1)
     then = rounds_done()
     docker("kill", server)
     check(f"the server is killed in mid-job, after round {then}", then < LONG_ROUNDS - 10)
     docker("start", site, server)
     wait_for("the server is ready again", lambda: STACK.container("server")["State"]["Health"]["Status"] == "healthy")
-    watched = STACK.inside("server", "fedveil", "job", "show", job_id, "--watch", timeout=600)
-    check("--watch sees the job finish", f"finished, {LONG_ROUNDS} of {LONG_ROUNDS} rounds" in watched)
+    watched = STACK.inside("server", "fedveil", "job", "show", job_id, "--watch", timeout=900)
+    check("--watch sees the job finish", f"finished, {LONG_ROUNDS} of {LONG_ROUNDS} rounds" in watched, watched)
     check("each round was accepted once", len(on_server("job", "show", job_id)["seconds_per_round"]) == LONG_ROUNDS)
-    wait_for("every site is back", lambda: len(on_server("job", "list")["sites_online"]) == len(SITES))
-    wait_for("and has the model", lambda: "Yet to get it" not in STACK.status_page(f"/jobs/{job_id}"))
+    wait_for_everyone()
+    wait_for_model(job_id)
     check("the killed site's ledger verifies", STACK.inside("site-2", "fedveil", "site", "verify"))
+
+    # Apart from the job, because the server may take longer to miss a site than the job takes to end.
+    docker("kill", site)
+    wait_for("the status page shows a killed site offline", lambda: ">offline<" in STACK.status_page())
+    docker("start", site)
+    wait_for_everyone()
+
+
+def wait_for_everyone():
+    wait_for("every site is back", lambda: len(on_server("job", "list")["sites_online"]) == len(SITES))
 
 
 def check_queries(since):
     prometheus = STACK.prometheus()
-    check_none("each of the dashboard's queries has data", prometheus.empty_panels("server", since))
-    check_none("each alert has data", prometheus.blind_alerts("server", since))
+    wait_for_none("each of the dashboard's queries has data", lambda: prometheus.empty_panels("server", since))
+    wait_for_none("each alert has data", lambda: prometheus.blind_alerts("server", since))
 
 
 def check_isolation():

@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from driver import Stack, check, check_none, docker, wait_for
+from driver import Stack, check, docker, wait_for, wait_for_none
 
 PREPARE = Path(__file__).parents[2] / "deploy/prepare"
 # A name of its own, so that the first command has to build it, as it does for an operator.
@@ -70,7 +70,7 @@ def check_server(server, port):
 def check_site(site, since):
     prometheus = site.prometheus()
     wait_for("the site's own Prometheus sees it connected", lambda: prometheus.values("fedveil_site_connected") == [1])
-    check_none("each of its alerts has data", prometheus.blind_alerts("site", since))
+    wait_for_none("each of its alerts has data", lambda: prometheus.blind_alerts("site", since))
     key = (site.folder / "credentials/key.pem").stat()
     check("its key is its owner's alone", (key.st_mode & 0o777, key.st_uid) == (0o600, site.folder.stat().st_uid))
     check("it publishes no port at all", not site.container("site")["HostConfig"]["PortBindings"])

@@ -1,6 +1,7 @@
 """Drives a compose project on whatever engine `docker` reaches, and reports each claim as it is checked."""
 
 import functools
+import http.client
 import json
 import os
 import subprocess
@@ -14,21 +15,32 @@ from prometheus_api import Prometheus, alert_names, fetch
 _ANY_PORTS = {"PROMETHEUS_PORT": "0", "GRAFANA_PORT": "0", "STATUS_PORT": "0"}
 
 
-def check(claim, holds):
+def check(claim, holds, evidence=None):
+    """The evidence is printed only if the claim fails, so that a failure on another machine can be understood."""
     print(f"{'ok' if holds else 'FAILED'}: {claim}", flush=True)
     if not holds:
-        sys.exit(1)
-
-
-def check_none(claim, exceptions):
-    check(f"{claim}, but for {exceptions}" if exceptions else claim, not exceptions)
+        sys.exit(1 if evidence is None else f"It found: {evidence}")
 
 
 def wait_for(claim, condition, seconds=300, pause=2):
+    """A service that does not answer yet counts as the condition not holding yet."""
     deadline = time.monotonic() + seconds
-    while not (holds := condition()) and time.monotonic() < deadline:
+    while True:
+        try:
+            holds, error = condition(), None
+        except (OSError, http.client.HTTPException) as found:
+            holds, error = False, found
+        if holds or time.monotonic() > deadline:
+            return check(claim, holds, error)
         time.sleep(pause)
-    check(claim, holds)
+
+
+def wait_for_none(claim, exceptions, seconds=60):
+    """For what Prometheus knows only after its next scrape or evaluation."""
+    deadline = time.monotonic() + seconds
+    while (left := exceptions()) and time.monotonic() < deadline:
+        time.sleep(2)
+    check(claim, not left, left)
 
 
 def docker(*arguments, **options):
@@ -83,7 +95,7 @@ class Stack:
         try:
             yield self
         except BaseException:
-            print(self.compose("logs", "--tail", "30"))
+            print(self.compose("ps", "--all"), self.compose("logs", "--tail", "30"), sep="\n")
             raise
         finally:
             self.compose("down", "--volumes")
@@ -113,7 +125,9 @@ class Stack:
         self.check_hardened("prometheus")
         if self.has_grafana():
             api = f"http://{self.address('grafana', 3000)}/api"
-            check("Grafana has the dashboard", json.loads(fetch(f"{api}/dashboards/uid/fedveil-{role}"))["dashboard"])
-            scraped = fetch(f"{api}/datasources/proxy/uid/prometheus/api/v1/query?query=up")
-            check("Grafana reaches Prometheus", f"fedveil-{role}" in scraped)
+            # It is healthy before it has read its provisioning files.
+            dashboard = f"{api}/dashboards/uid/fedveil-{role}"
+            wait_for("Grafana has the dashboard", lambda: json.loads(fetch(dashboard))["dashboard"], 60)
+            query = f"{api}/datasources/proxy/uid/prometheus/api/v1/query?query=up"
+            wait_for("Grafana reaches Prometheus", lambda: f"fedveil-{role}" in fetch(query), 60)
             self.check_hardened("grafana")
