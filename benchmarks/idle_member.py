@@ -31,7 +31,7 @@ from fedveil_server.settings import ServerSettings
 from fedveil_tasks.taxi.task import TaxiTask
 
 
-def _pay_and_send_zeros(work: JoinedJob, model: Any) -> fixed_point.Ring:
+def _pay_and_send_zeros(work: JoinedJob, model: Any, after_step: object) -> fixed_point.Ring:
     work._ledger.charge(work._id, ROUND)
     return fixed_point.encode_weighted(np.zeros_like(model.weights), 1000)
 

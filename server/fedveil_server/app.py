@@ -25,7 +25,8 @@ def run_server(settings: ServerSettings) -> NoReturn:
     settings.state.mkdir(mode=0o700, parents=True, exist_ok=True)
     with exclusive_use(settings.state):
         link = Link(membership, settings.state)
-        services = Services.around(Store(settings.state), link, membership)
+        store = Store(settings.state)
+        services = Services.around(store, link, membership, waits_for_every_site=settings.wait_for_every_site)
         queue, board = JobQueue(services), services.board
         pages = partial(page.answer, overview=board.overview, show=board.show)
         with (

@@ -1,10 +1,10 @@
 """Where the server keeps weights: checkpoints while a job runs, and a model's folder once it has ended."""
 
 import shutil
-from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 
-from fedveil.models.folder import MODEL_FILE
+from fedveil.models.folder import CARD_JSON, MODEL_FILE
 from fedveil.storage import write_atomically
 
 
@@ -25,12 +25,36 @@ class JobFiles:
         self.first_model(sha256).parent.mkdir(exist_ok=True)
         write_atomically(self.first_model(sha256), content)
 
-    def prune(self, unfinished_jobs: Collection[str], their_first_models: Collection[str]) -> None:
-        """Also removes what a crash left half written. No job may be running."""
-        for folder in self.folder.glob("checkpoints/*"):
-            if folder.name not in unfinished_jobs:
-                shutil.rmtree(folder, ignore_errors=True)
-        unwanted = [path for path in self.folder.glob("first-models/*") if path.stem not in their_first_models]
-        half_written = [path for job in unfinished_jobs for path in self.folder.glob(f"*/{job}/.*")]
-        for path in unwanted + half_written:
-            path.unlink(missing_ok=True)
+    def has_model(self, job_id: str) -> bool:
+        """Whether the model's folder is whole. Its card is written last."""
+        return self.model(job_id).with_name(CARD_JSON).exists()
+
+    def folders_in_use(self) -> list[Path]:
+        folders = (self.folder / name for name in ("checkpoints", "models", "first-models"))
+        return [folder for folder in folders if any(folder.glob("*"))]
+
+    def remove_checkpoint(self, job_id: str, round_number: int) -> None:
+        _remove(self.checkpoint(job_id, round_number))
+
+    def newest_checkpoint(self, job_id: str) -> int:
+        """Its round, or 0."""
+        paths = self.checkpoint(job_id, 0).parent.glob("round-*.safetensors")
+        numbers = (path.stem.removeprefix("round-") for path in paths)
+        return max((int(number) for number in numbers if number.isdecimal()), default=0)
+
+    def remove_checkpoints(self, job_id: str) -> None:
+        shutil.rmtree(self.checkpoint(job_id, 0).parent, ignore_errors=True)
+
+    def remove_drafts(self, job_id: str) -> None:
+        """Removes what a crash left half written."""
+        for path in self.folder.glob(f"*/{job_id}/.*"):
+            _remove(path)
+
+    def remove_first_model(self, sha256: str) -> None:
+        _remove(self.first_model(sha256))
+
+
+def _remove(path: Path) -> None:
+    # No job should wait for tidying, which is tried again when a job ends.
+    with suppress(OSError):
+        path.unlink()

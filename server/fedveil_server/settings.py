@@ -14,6 +14,8 @@ class ServerSettings(Section):
     credentials: SettingsPath = Path("credentials")
     state: SettingsPath = Path("state")
     control_socket: SettingsPath = Path("control.sock")
+    wait_for_every_site: bool = False
+    """For trials on one machine, whose results must not depend on which site reads its records most slowly."""
 
     @property
     def control_target(self) -> str:

@@ -1,15 +1,16 @@
 """The server's database: the queue of jobs, their rounds and events, what sites are owed, and their counters."""
 
 import json
+import os
 import secrets
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, astuple, dataclass
 from datetime import UTC, datetime
 from enum import StrEnum
 from pathlib import Path
 from sqlite3 import Row
-from typing import Any
+from typing import Any, TypeVar
 
 from fedveil.errors import FedveilError
 from fedveil.job import Job
@@ -20,6 +21,7 @@ from fedveil.privacy.plan import Plan
 from fedveil.storage import create_database, open_database, version_of
 from fedveil.wire import MAX_UNFINISHED_JOBS
 from fedveil.wire.site_pb2 import Counter
+from fedveil_server.disk import Disk
 from fedveil_server.job_files import JobFiles
 
 FORMAT_VERSION = 2
@@ -59,6 +61,8 @@ _SELECT_JOBS = "SELECT *, (SELECT coalesce(max(round), 0) FROM rounds WHERE job 
 # A job that is over stays as it ended.
 _IS_NOT_OVER = "id = ? AND state IN ('queued', 'running')"
 _SET_STATE = f"UPDATE jobs SET state = ?, detail = ? WHERE {_IS_NOT_OVER}"
+
+Result = TypeVar("Result")
 
 
 class State(StrEnum):
@@ -109,9 +113,17 @@ class Delivery:
 
 class Store:
     def __init__(self, folder: Path) -> None:
-        self.files = JobFiles(folder)
+        self.files, self.disk = JobFiles(folder), Disk(folder)
         path = folder / "server.sqlite"
+        # SQLite would open such a file for reading only, and keep it so after the repair.
+        if unwritable := [each for each in (folder, path) if each.exists() and not os.access(each, os.W_OK)]:
+            raise FedveilError(f"Cannot write to {unwritable[0]}: its disk is read-only, or its permissions forbid it.")
         if not path.exists():
+            if held := self.files.folders_in_use():
+                raise FedveilError(
+                    f"{path} is missing, but {held[0]} holds the work of earlier jobs. Restore the file from a backup. "
+                    f"To begin again without it, move these out of {folder}: {', '.join(each.name for each in held)}."
+                )
             create_database(path, _SCHEMA + _COUNTERS, FORMAT_VERSION)
         self._database = open_database(path, FORMAT_VERSION)
         if version_of(self._database) == 1:
@@ -138,12 +150,15 @@ class Store:
         self, job_id: str, state: State, detail: str, deliveries: Sequence[Delivery], successor: tuple[Job, Plan] | None
     ) -> None:
         """All in one commit, so that a crash can neither lose nor repeat the next run or a site's model."""
-        with self._lock, self._database:
+
+        def write() -> None:
             self._database.execute("UPDATE jobs SET is_wound_up = 1 WHERE id = ?", (job_id,))
             self._database.executemany("INSERT OR IGNORE INTO owed VALUES (?, ?, ?)", map(astuple, deliveries))
             if self._database.execute(_SET_STATE, (state, detail, job_id)).rowcount and successor:
                 text = f"the next run is job {self._insert(*successor)}"
                 self._database.execute("INSERT INTO events VALUES (?, ?, ?)", (job_id, _now(), text))
+
+        self._commit(write)
 
     def get(self, job_id: str) -> JobRecord:
         rows = self._run(f"{_SELECT_JOBS} WHERE id = ?", job_id)
@@ -175,16 +190,24 @@ class Store:
         rows = self._run(f"{_SELECT_JOBS} WHERE state = 'running' ORDER BY detail != '', position LIMIT 1")
         return _record(rows[0]) if rows else None
 
-    def needing_files(self) -> tuple[set[str], set[str]]:
-        """The jobs that may yet need their checkpoints, and the hashes of the models that they start from."""
-        # A job that the server could not finish keeps its checkpoint, which may be the only copy of its model.
+    def prune(self) -> None:
+        """Removes the files that no job needs any more. It leaves those of which it has no record.
+
+        No job may be running, and none may be being submitted.
+        """
         first_model = (
             "coalesce(json_extract(job_json, '$.started_from[0].sha256'), json_extract(job_json, '$.starting_weights'))"
         )
-        rows = self._run(f"SELECT id, {first_model}, is_wound_up, state FROM jobs")
-        unfinished = {job: first for job, first, is_wound_up, _ in rows if not is_wound_up}
-        broken = {job for job, _, _, state in rows if state == State.FAILED and not self.files.model(job).exists()}
-        return unfinished.keys() | broken, set(unfinished.values())
+        rows = self._run(f"SELECT id, is_wound_up, trainings, {first_model} AS first_model FROM jobs")
+        for row in rows:
+            if not row["is_wound_up"]:
+                self.files.remove_drafts(row["id"])
+            # Without a model's folder, a checkpoint may be the only copy of the model.
+            elif self.files.has_model(row["id"]) and self.files.newest_checkpoint(row["id"]) <= row["trainings"]:
+                self.files.remove_checkpoints(row["id"])
+        needed = {row["first_model"] for row in rows if not row["is_wound_up"]}
+        for sha256 in {row["first_model"] for row in rows} - needed - {None}:
+            self.files.remove_first_model(sha256)
 
     def latest_released_metrics(self) -> dict[str, dict[str, float]]:
         rows = self._run(
@@ -217,9 +240,18 @@ class Store:
         self._run("UPDATE jobs SET released_metrics = ? WHERE id = ?", text, job_id)
 
     def accept_round(self, job_id: str, number: int, seconds: float, sites: Sequence[str]) -> None:
-        """Call it once the round's checkpoint is written. Until this commits, the one before is the model."""
-        self._run("INSERT INTO rounds VALUES (?, ?, ?, ?)", job_id, number, seconds, json.dumps(sites))
-        self.files.checkpoint(job_id, number - 1).unlink(missing_ok=True)
+        """Call it once the round's checkpoint is written. The one before stays, in case this one is damaged."""
+        self._run("INSERT OR REPLACE INTO rounds VALUES (?, ?, ?, ?)", job_id, number, seconds, json.dumps(sites))
+        self.files.remove_checkpoint(job_id, number - 2)
+
+    def forget_round(self, job_id: str, number: int) -> None:
+        """The last round counts as failed. Figures that were released are of its weights, so they go too."""
+
+        def write() -> None:
+            self._database.execute("DELETE FROM rounds WHERE job = ? AND round = ?", (job_id, number))
+            self._database.execute("UPDATE jobs SET released_metrics = '{}' WHERE id = ?", (job_id,))
+
+        self._commit(write)
 
     def set_check(self, job_id: str, check: Check) -> None:
         values = job_id, check.round, check.loss, json.dumps(check.sites)
@@ -250,12 +282,11 @@ class Store:
     def keep_counters(self, counters: Mapping[str, Counter]) -> None:
         """Keeps the highest counter that each key has signed, by the key's fingerprint."""
         rows = [(key, counter.count, counter.signature) for key, counter in counters.items()]
-        with self._lock, self._database:
-            self._database.executemany(
-                "INSERT INTO counters VALUES (?, ?, ?) ON CONFLICT (key) DO UPDATE "
-                "SET count = excluded.count, signature = excluded.signature WHERE excluded.count > count",
-                rows,
-            )
+        sql = (
+            "INSERT INTO counters VALUES (?, ?, ?) ON CONFLICT (key) DO UPDATE "
+            "SET count = excluded.count, signature = excluded.signature WHERE excluded.count > count"
+        )
+        self._commit(lambda: self._database.executemany(sql, rows))
 
     def counters(self) -> dict[str, Counter]:
         rows = self._run("SELECT key, count, signature FROM counters")
@@ -263,9 +294,12 @@ class Store:
 
     def add_event(self, job_id: str, text: str) -> None:
         oldest = "SELECT rowid FROM events WHERE job = ? ORDER BY rowid DESC LIMIT -1 OFFSET ?"
-        with self._lock, self._database:
+
+        def write() -> None:
             self._database.execute("INSERT INTO events VALUES (?, ?, ?)", (job_id, _now(), text))
             self._database.execute(f"DELETE FROM events WHERE rowid IN ({oldest})", (job_id, _MAX_EVENTS_OF_A_JOB))
+
+        self._commit(write)
 
     def recent_events(self, job_id: str) -> list[str]:
         rows = self._run("SELECT at, text FROM events WHERE job = ? ORDER BY rowid DESC LIMIT 50", job_id)
@@ -280,8 +314,14 @@ class Store:
         return job_id
 
     def _run(self, sql: str, *values: Any) -> list[Row]:
-        with self._lock, self._database:
-            return self._database.execute(sql, values).fetchall()
+        return self._commit(lambda: self._database.execute(sql, values).fetchall())
+
+    def _commit(self, statements: Callable[[], Result]) -> Result:
+        def transaction() -> Result:
+            with self._lock, self._database:
+                return statements()
+
+        return self.disk.use(transaction)
 
 
 def _record(row: Row) -> JobRecord:

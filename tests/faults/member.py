@@ -86,11 +86,11 @@ def watch_site():
         return reply
 
     @around(LocalTrainer, "update")
-    def _(update, trainer, start):
+    def _(update, *arguments):
         act = trap("training")
         if act == "EXHAUST":
             torch.empty(2**60, dtype=torch.uint8)
-        return update(trainer, start) * (np.nan if act == "DIVERGE" else 1)
+        return update(*arguments) * (np.nan if act == "DIVERGE" else 1)
 
     @around(fixed_point, "encode_weighted")
     def _(encode, update, weight):

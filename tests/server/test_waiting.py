@@ -1,5 +1,6 @@
 """A job that waits makes way for the others, and goes on later as it was."""
 
+import re
 from collections import Counter
 
 import pytest
@@ -134,3 +135,21 @@ def test_a_job_keeps_its_patients_while_it_is_set_aside_and_no_longer(federation
     federation.services.deliveries.deliver()
     last = federation.run(kidney_job())
     assert [path.stem for path in kept.iterdir()] == [last.id]
+
+
+def test_a_waiting_job_names_only_the_sites_that_hold_it_up(federation):
+    for site in "ab":
+        federation.restart_site(site, policy={"require_approval": True})
+    federation.restart_site("c", policy={"min_cohort": 4})
+    record = federation.queue.submit(small_job())
+
+    def cancel_once_it_waits(site, request):
+        if detail := federation.store.get(record.id).detail:
+            details.append(detail)
+            federation.queue.cancel(record.id)
+        return request
+
+    details, federation.on_request = [], cancel_once_it_waits
+    federation.queue.run_next()
+    named = re.findall(r"(\w) \((\w+)", details[0])
+    assert named == [("a", "AWAITING_APPROVAL"), ("b", "AWAITING_APPROVAL"), ("c", "joined")]

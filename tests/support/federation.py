@@ -126,7 +126,7 @@ class InProcessFederation:
     def absence(self, site):
         return OFFLINE
 
-    def exchange(self, requests, seconds, abandon, take=keep_whole):
+    def exchange(self, requests, seconds, abandon, take=keep_whole, quorum=None):
         replies = {}
         for site in sorted(requests.keys() & self.online()):
             request = self.on_request(site, Request.FromString(requests[site].SerializeToString()))

@@ -96,6 +96,7 @@ def show(
         "sites_per_round": list(job.sites_per_round),
         "released_metrics": figures_of(job),
         "model": job.model_path or None,
+        "getting_ready": list(job.getting_ready),
         "undelivered": list(job.undelivered),
         "started_from": list(job.started_from),
         "declined": {site: refusals.name_of(code) for site, code in sorted(job.declined.items())},

@@ -54,6 +54,7 @@ def run_federation(
         provision(work, sites, free_address(), metrics_port=None)
 
         server_settings = work / SERVER_FOLDER / SERVER_SETTINGS
+        server_settings.write_text(f"{server_settings.read_text()}wait_for_every_site = true\n")
         members = [Member("The server", "server", server_settings, out / "server.log")]
         for name, site in sites.items():
             site_folders[name].mkdir(parents=True, exist_ok=True)

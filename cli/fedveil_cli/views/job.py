@@ -59,6 +59,8 @@ def describe_facts(job: JobStatus) -> list[str]:
     ]
     if stated := [f"  {key}: {text}" for key in ("purpose", "investigator", "ethics") if (text := getattr(job, key))]:
         lines[:0] = ["In the coordinator's words, not verified:", *stated]
+    if job.getting_ready:
+        lines.append(f"Sites:    still getting ready: {', '.join(job.getting_ready)}")
     if job.best_round:
         loss = job.validation_losses[job.best_round]
         lines.append(f"Best:     round {job.best_round}, by a validation loss of {loss:.4f}")
@@ -191,8 +193,10 @@ def _carrier(job: JobStatus) -> str:
 
 
 def _absences(sighting: _Sighting) -> list[str]:
+    away, getting_ready = [site for site in sighting.overview.sites if not site.is_online], sighting.job.getting_ready
     return [
-        *(f"{site.name}: {site.absence}" for site in sighting.overview.sites if not site.is_online),
+        *(f"{site}: still getting ready" for site in getting_ready),
+        *(f"{site.name}: {site.absence}" for site in away if site.name not in getting_ready),
         *(f"{site}: declined, {refusals.describe(code)}" for site, code in sorted(sighting.job.declined.items())),
     ]
 

@@ -4,6 +4,7 @@ import logging
 import time
 from contextlib import closing, suppress
 from datetime import UTC, datetime
+from functools import partial
 from typing import NoReturn
 
 import grpc
@@ -80,7 +81,7 @@ class Attendance:
             log.info("Connected to %s", self._address)
             self.problem, greeted = "", time.monotonic()
             while True:
-                if not connection.answer_one(self._handle, self._handler.refusal_of_size):
+                if not connection.answer_one(partial(self._handle, connection), self._handler.refusal_of_size):
                     self._refresh_while_idle()
                 if time.monotonic() - greeted > _GREET_SECONDS:
                     self._take_renewals(channel)
@@ -93,9 +94,9 @@ class Attendance:
         with suppress(LedgerFull):
             self._handler.refresh_settings()
 
-    def _handle(self, request: bytes) -> bytes:
+    def _handle(self, connection: ServerConnection, request: bytes) -> bytes:
         self._metrics.received_bytes.inc(len(request))
-        reply = self._handler.handle(request)
+        reply = self._handler.handle(request, connection.withdrawal)
         self._metrics.sent_bytes.inc(len(reply))
         return reply
 

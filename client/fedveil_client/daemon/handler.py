@@ -29,6 +29,7 @@ from fedveil_client.daemon.live_settings import LiveSettings
 from fedveil_client.daemon.metrics import SiteMetrics
 from fedveil_client.daemon.paced_job import PacedJob
 from fedveil_client.daemon.peers import Peers
+from fedveil_client.daemon.stopping import Withdrawal
 from fedveil_client.ledger.audit_log import LedgerError, LedgerFull
 from fedveil_client.ledger.history import RESTORED
 from fedveil_client.ledger.ledger import Ledger
@@ -93,6 +94,7 @@ class SiteHandler:
         self._joined: _Membership | None = None
         self._sum: _OpenSum | None = None
         self._last_refusal: object = None
+        self._withdrawal = Withdrawal()
         self._budget_shown_at = 0.0
         self._live = LiveSettings(settings, self._ledger, self.peers.own_name(), inspects=inspects)
         receiving.record_stored_models(settings, self._ledger)
@@ -100,9 +102,9 @@ class SiteHandler:
         metrics.roster_expiry.set_function(lambda: self.peers.roster.expires.timestamp())
         self.show_budget()
 
-    def handle(self, payload: bytes) -> bytes:
+    def handle(self, payload: bytes, withdrawal: Withdrawal | None = None) -> bytes:
         """Whatever goes wrong, the server gets a fixed code and the daemon lives on, unless its ledger fails."""
-        request = Request()
+        request, self._withdrawal = Request(), withdrawal or Withdrawal()
         try:
             policy.check_request_size(self._settings.policy, len(payload))
             request = Request.FromString(payload)
@@ -272,7 +274,9 @@ class SiteHandler:
         self._hold_to_settings(self._joined)
         policy.check_participants(self._settings.policy, current.work.job, current.peers, opening.threshold)
         try:
-            masked = current.participant.mask(current.work.contribution(opening.purpose, current.model))
+            masked = current.participant.mask(
+                current.work.contribution(opening.purpose, current.model, self._withdrawal)
+            )
         except OutOfRange:
             # This refusal follows from a charged update, so a restored ledger must not forget it either.
             pair(self._settings.credentials, self._ledger.history)

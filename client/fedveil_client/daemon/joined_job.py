@@ -91,12 +91,13 @@ class JoinedJob:
         blank = self._table(_PARTS[purpose]).without_units()
         return seconds_of_work(partial(self._exact_scores, purpose, blank, np.ones(task.summary_size), randomness))
 
-    def contribution(self, purpose: Purpose, model: GlobalModel) -> Ring:
+    def contribution(self, purpose: Purpose, model: GlobalModel, after_step: Callable[[], None] = lambda: None) -> Ring:
+        """`after_step` runs after each step of training, and may end the round by raising."""
         if purpose == SUMMARY:
             return fixed_point.encode(self._task.summary(self.statistics))
         set_frozen(self._network, model.frozen)
         if purpose == TRAINING:
-            return self._train(model)
+            return self._train(model, after_step)
         return fixed_point.encode(self._validate(model) if purpose == VALIDATION else self._evaluate(model))
 
     @cached_property
@@ -127,12 +128,12 @@ class JoinedJob:
             fedprox=training.fedprox,
         )
 
-    def _train(self, model: GlobalModel) -> Ring:
+    def _train(self, model: GlobalModel, after_step: Callable[[], None]) -> Ring:
         # Built before the charge, so that a device which cannot hold it costs no budget.
         trainer = self._trainer
         self._ledger.charge(self._id, ROUND)
         weight = self._table("training").released_size if self._job.training.weighting == "size" else 1
-        return fixed_point.encode_weighted(trainer.update(model.weights), weight)
+        return fixed_point.encode_weighted(trainer.update(model.weights, after_step), weight)
 
     def _validate(self, model: GlobalModel) -> Vector:
         release, table = self._plan.validation, self._table("validation")

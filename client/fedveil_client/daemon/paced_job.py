@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 
 import torch
 
@@ -16,11 +17,12 @@ from fedveil.secagg.fixed_point import Ring
 from fedveil.storage import state_of
 from fedveil.wire import ProtocolError, site_pb2
 from fedveil.wire.codec import GlobalModel
-from fedveil.wire.site_pb2 import Purpose, Refusal
+from fedveil.wire.site_pb2 import TRAINING, Purpose, Refusal
 from fedveil_client.daemon.admission import Offer
 from fedveil_client.daemon.joined_job import JoinedJob, is_planned
 from fedveil_client.daemon.live_settings import reads_alike
 from fedveil_client.daemon.reading_time import time_for_reading
+from fedveil_client.daemon.stopping import StoppableSchedule, Withdrawal
 from fedveil_client.ledger.ledger import Ledger
 from fedveil_client.refusal import Refused
 from fedveil_client.settings import SiteSettings
@@ -65,18 +67,24 @@ class PacedJob:
                 raise Refused(code, reason)
             self._fault = None
 
-    def contribution(self, purpose: Purpose, model: GlobalModel) -> Ring:
+    def contribution(self, purpose: Purpose, model: GlobalModel, withdrawal: Withdrawal) -> Ring:
         if not is_planned(purpose, self._plan):
             raise ProtocolError(f"the job's plan has no {Purpose.Name(purpose).lower()}")
-        self.check_readable()
+        # Only an offer makes it read again, since the server then knows not to wait for it.
+        if self._fault:
+            raise Refused(*self._fault[:2])
         work = self._work or self._read()
         with self._time_for_reading() as schedule:
             if not self._follow_opt_outs(work):
                 schedule.waive()
         if purpose not in self._seconds:
             self._seconds[purpose] = _SECONDS_BESIDE_THE_WORK + MARGIN * work.seconds_for(purpose)
-        with Schedule(self._seconds[purpose]):
-            return work.contribution(purpose, model)
+        if purpose != TRAINING:
+            with Schedule(self._seconds[purpose]):
+                return work.contribution(purpose, model)
+        check_open = partial(self._ledger.check_open, self.id)
+        with StoppableSchedule(self._seconds[purpose], self._plan.round.steps, withdrawal, check_open) as stoppable:
+            return work.contribution(purpose, model, stoppable.check)
 
     def close(self) -> None:
         """Frees the records, which takes longer the more there are."""

@@ -14,9 +14,11 @@ from flwr.proto.message_pb2 import Message, Metadata, PullObjectRequest, PushObj
 from flwr.proto.recorddict_pb2 import ConfigRecordValue
 
 from fedveil.wire import PART_BYTES, PAYLOAD_KEY, POLL_SECONDS, RECORD_NAME, SIZE_KEY
+from fedveil_client.daemon.stopping import Withdrawal
 
 # Each pause is drawn from this range. Regular heartbeats would come slightly late while the site is reading records.
-_HEARTBEAT_SECONDS = (2, 6)
+# The answer to one says when a request has been withdrawn.
+_HEARTBEAT_SECONDS = (0, 4)
 _CALL_SECONDS = 10
 # Long enough to carry one part over a slow link.
 _TRANSFER_SECONDS = 120
@@ -30,6 +32,8 @@ class ServerConnection:
         self._stub = FleetStub(channel)
         self._closed = threading.Event()
         self._next_poll: grpc.Future | None = None
+        self.withdrawal = Withdrawal()
+        """Of the request that is being answered."""
 
     def activate(self) -> None:
         self._stub.ActivateNode(fleet.ActivateNodeRequest(), timeout=_CALL_SECONDS)
@@ -43,7 +47,7 @@ class ServerConnection:
         poll, self._next_poll = self._next_poll or self._poll(), None
         for request in poll.result().messages_list[:1]:
             # Already waiting when the next request is made, which saves a round trip in every stage.
-            self._next_poll = self._poll()
+            self._next_poll, self.withdrawal = self._poll(), Withdrawal()
             message_id, size = request.metadata.message_id, _value(request, SIZE_KEY).sint64
             if size:
                 reply = refusal_of_size(size) or handle(self._pull_parts(message_id, size))
@@ -80,7 +84,10 @@ class ServerConnection:
         while not self._closed.wait(random.SystemRandom().uniform(*_HEARTBEAT_SECONDS)):
             # The polling loop meets the same fault and reports it. A closed channel raises ValueError.
             with suppress(grpc.RpcError, ValueError):
-                self._stub.SendNodeHeartbeat(SendNodeHeartbeatRequest(), timeout=_CALL_SECONDS)
+                # Taken before the call, so that a slow answer cannot stop the next request.
+                withdrawal = self.withdrawal
+                if not self._stub.SendNodeHeartbeat(SendNodeHeartbeatRequest(), timeout=_CALL_SECONDS).success:
+                    withdrawal.note()
 
 
 def _value(message: Message, key: str) -> ConfigRecordValue:

@@ -11,7 +11,8 @@ from fedveil.secagg.fixed_point import Ring
 from fedveil.secagg.participants import Participants
 from fedveil.wire.counters import is_genuine_counter
 from fedveil.wire.site_pb2 import Advert, Adverts, BytesBySite, Counter, Open, Refusal, Reply, Request, Survivors
-from fedveil_server.fleet import Fleet, Take, keep_whole
+from fedveil_server.aggregation.readiness import Readiness
+from fedveil_server.fleet import Fleet, Quorum, Take, keep_whole
 from fedveil_server.monitoring.metrics import ServerMetrics
 
 
@@ -39,6 +40,9 @@ class SecureSum:
     participants: Participants
     keep_counters: Callable[[Mapping[str, Counter]], None]
     """Stores the sites' counters, by the fingerprint of the key that signed each."""
+    readiness: Readiness
+    seconds_for_reading: float
+    """How long sites that must first read their records are waited for, once the sum can do without them."""
     dropouts: list[Dropout] = field(default_factory=list)
     next_adverts: dict[str, Advert] = field(default_factory=dict)
     """Not yet checked."""
@@ -62,6 +66,7 @@ class SecureSum:
         signed: list[tuple[PublicKey, Counter]] = []
 
         def add_and_forget(name: str, reply: Reply) -> Reply:
+            self.readiness.note_answered(name)
             site = list(self.opening.participants).index(name)
             # A copy, or it would keep the whole reply in memory.
             signed.append((self.participants.members[site], Counter.FromString(reply.counter.SerializeToString())))
@@ -73,7 +78,9 @@ class SecureSum:
         before_work()
         self.is_paid_for = True
         requests = {site: Request(mask=BytesBySite(by_site=inbox)) for site, inbox in inboxes.items()}
-        self._ask("mask", requests, "masked_vector", add_and_forget)
+        asked = [self.opening.participants[site] for site in requests]
+        quorum = self.readiness.quorum_for_vectors(asked, self.opening.threshold, self.seconds_for_reading)
+        self._ask("mask", requests, "masked_vector", add_and_forget, quorum)
         self.keep_counters({fingerprint(key): counter for key, counter in signed if is_genuine_counter(key, counter)})
         survivors = aggregator.name_survivors()
 
@@ -88,13 +95,18 @@ class SecureSum:
         return Total(vector, [self.opening.participants[site] for site in survivors])
 
     def _ask(
-        self, stage: str, requests: Mapping[int, Request], expected: str, take: Take = keep_whole
+        self,
+        stage: str,
+        requests: Mapping[int, Request],
+        expected: str,
+        take: Take = keep_whole,
+        quorum: Quorum | None = None,
     ) -> dict[int, Reply]:
         names = self.opening.participants
         seconds = self.federation.work_seconds if stage == "mask" else self.federation.reply_seconds
         with self.metrics.stage_seconds.labels(stage).time():
             replies = self.fleet.exchange(
-                {names[site]: request for site, request in requests.items()}, seconds, self.abandon, take
+                {names[site]: request for site, request in requests.items()}, seconds, self.abandon, take, quorum
             )
         answers = {}
         for site in requests:

@@ -12,10 +12,14 @@ from fedveil.learning.rounds import sample_sites
 from fedveil.secagg.limits import least_threshold
 from fedveil.wire import refusals, site_pb2
 from fedveil.wire.site_pb2 import Refusal, Reply, Request
-from fedveil_server.fleet import Fleet
+from fedveil_server.aggregation.readiness import Readiness
+from fedveil_server.fleet import Fleet, Quorum
 from fedveil_server.membership import Membership
 
 _ASK_AGAIN_SECONDS = 2.0
+GETTING_READY = "still getting ready"
+GRACE_SECONDS = 2.0
+"""Sites that answer this close together are waited for in any case."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,7 @@ class ClientSelection:
         self._refusals: dict[str, Refusal | None] = {}
         self._ask_after: dict[str, float] = {}
         self._ever_enrolled: set[str] = set()
+        self.readiness = Readiness()
 
     def invite(self, abandon: threading.Event) -> None:
         """Offers the job to each online site that has not joined. Raises if it can never have enough."""
@@ -54,9 +59,8 @@ class ClientSelection:
             site for site in self._fleet.online() - self._min_cohorts.keys() if self._ask_after.get(site, now) <= now
         }
         if new:
-            replies = self._fleet.exchange(self._offers(new), self._federation.work_seconds, abandon)
-            for site in sorted(new):
-                self._note_answer(site, replies.get(site, Reply()))
+            self._offer(new, abandon)
+        self.readiness.look_again(self._fleet)
         for site, least in sorted(self._min_cohorts.items(), key=lambda item: -item[1]):
             if least > len(self._candidates()) >= self._federation.min_sites:
                 self._report(f"{site} cannot take part: {refusals.describe(site_pb2.COHORT_TOO_SMALL)}")
@@ -99,16 +103,21 @@ class ClientSelection:
         online = self._fleet.online()
 
         def reason(site: str) -> str:
+            if site in self.readiness.getting_ready:
+                return GETTING_READY
             if site not in online:
                 return self._fleet.absence(site)
             if site in self._min_cohorts:
-                return f"ready, once {self._min_cohorts[site]} sites are"
+                return f"joined, but its policy asks for {self._min_cohorts[site]} sites in a sum"
             return refusals.describe(self._refusals[site]) if site in self._refusals else "joining"
 
         return {site: reason(site) for site in sorted(self._candidates() - set(self.ready()))}
 
     def describe_wait(self) -> str:
-        awaited = [f"{site} ({why})" for site, why in self.missing().items()]
+        # A site that asks for no more than the job does is not holding anything up.
+        content = {site for site, least in self._min_cohorts.items() if least <= self._federation.min_sites}
+        content &= self._fleet.online()
+        awaited = [f"{site} ({why})" for site, why in self.missing().items() if site not in content]
         if (lacking := self._federation.min_sites - len(self._candidates())) > 0:
             awaited.append(f"the coordinator to admit {lacking} more site(s)")
         return " ".join([f"Waiting for {', '.join(awaited) or 'sites'}.", *self._membership.problems()])
@@ -118,6 +127,24 @@ class ClientSelection:
         sites = sample_sites(ready, fraction, least, seed, number, tries)
         demanded = max(self._federation.min_sites, *(self._min_cohorts[site] for site in sites))
         return Choice(sites, max(least_threshold(len(sites)), demanded))
+
+    def _offer(self, sites: set[str], abandon: threading.Event) -> None:
+        """A site that is slow to join is asked again once it is done, and then answers at once."""
+        lacking = self._federation.min_sites - len(self.ready())
+        quorum = Quorum(lambda replies: sum(r.HasField("joined") for r in replies.values()) >= lacking, GRACE_SECONDS)
+
+        def take(site: str, reply: Reply) -> Reply:
+            self.readiness.note_answered(site)
+            return reply
+
+        self.readiness.note_invited(sites)
+        replies = self._fleet.exchange(self._offers(sites), self._federation.work_seconds, abandon, take, quorum)
+        self.readiness.look_again(self._fleet)
+        for site in sorted(sites):
+            if site in self.readiness.getting_ready:
+                self._refusals.pop(site, None)
+            else:
+                self._note_answer(site, replies.get(site, Reply()))
 
     def _candidates(self) -> set[str]:
         return {

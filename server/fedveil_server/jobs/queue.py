@@ -6,7 +6,6 @@ interrupted, because each change of job makes the sites read their records again
 
 import logging
 import threading
-import time
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import NoReturn
@@ -20,7 +19,8 @@ from fedveil.models.checks import check_job_model
 from fedveil.models.folder import check_start, write_model_folder
 from fedveil.plugin import discovery
 from fedveil.privacy.plan import Plan
-from fedveil.storage import is_lack_of_room, why_unwritable
+from fedveil.storage import why_unwritable
+from fedveil_server.jobs.checkpoints import at_whole_checkpoint
 from fedveil_server.jobs.run import JobRun
 from fedveil_server.jobs.services import Services
 from fedveil_server.jobs.sums import SetAside, Sums
@@ -29,8 +29,8 @@ from fedveil_server.store import Delivery, JobRecord, State
 log = logging.getLogger(__name__)
 
 _LOOK_AGAIN_SECONDS = 1.0
-# Two checkpoints, and a masked vector from one site.
-_DISK_BYTES_PER_PARAMETER = 16
+# Three checkpoints, and a masked vector from one site.
+_DISK_BYTES_PER_PARAMETER = 20
 
 
 @dataclass
@@ -45,7 +45,7 @@ class _Turn:
 class JobQueue:
     def __init__(self, services: Services) -> None:
         self._services = services
-        self._store = services.store
+        self._store, self._disk = services.store, services.store.disk
         self._changed = threading.Condition()
         self._turns: dict[str, _Turn] = {}
         self._in_hand: str | None = None
@@ -86,20 +86,26 @@ class JobQueue:
 
     def run_forever(self) -> NoReturn:
         while True:
-            try:
-                self._prune()
-                self.run_next()
-            except Exception as error:
-                if not is_lack_of_room(error):
-                    raise
-                self._wait_for_room()
+            self.run_next()
 
     def run_next(self) -> None:
         """Returns when a job has ended."""
-        while not self._run(self._wait_for_job()):
-            pass
-        self._prune()
-        self._services.deliveries.deliver()
+        with self._disk.waiting_for_repairs():
+            self._disk.use(self._prune)
+            while not self._take_turn():
+                pass
+            self._disk.use(self._prune)
+            self._services.deliveries.deliver()
+
+    def _take_turn(self) -> bool:
+        try:
+            return self._run(self._wait_for_job())
+        except Exception as error:
+            # Such as while a large reply was kept, which is not a write that can be tried again.
+            if (problem := self._disk.why_failed(error)) is None:
+                raise
+            self._wait_for_room(problem)
+            return False
 
     def _run(self, record: JobRecord) -> bool:
         """Returns whether the job has ended, rather than been set aside."""
@@ -107,27 +113,39 @@ class JobQueue:
         try:
             # One that is over already was cancelled while it waited, or just before a crash.
             if not record.is_over:
-                # Taken out, so that a run which a full disk ends starts afresh.
+                # Taken out, so that a run which the disk ends starts afresh.
                 sums, turn.sums = turn.sums, None
-                run = JobRun(record, self._services, turn.cancelled, sums)
+                run = JobRun(at_whole_checkpoint(self._store, record.id), self._services, turn.cancelled, sums)
                 state, detail = run.run()
         except SetAside:
             turn.sums = run.sums
             return False
         except Exception as error:
-            state, detail = _failure(record, error)
+            state, detail = self._failure(record, error)
         self._end(record, state, detail)
         return True
 
     def _end(self, record: JobRecord, state: State, detail: str) -> None:
         try:
-            self._leave_model(self._store.get(record.id), state, detail)
+            self._disk.use(lambda: self._leave_model(at_whole_checkpoint(self._store, record.id), state, detail))
         except Exception as error:
-            state, detail = _failure(record, error)
-        # A cancelled job is over in the store already, so it gets no next run. A failed one does.
-        with self._changed:
-            self._store.end(record.id, state, detail, self._deliveries(record.id), self._successor(record))
-            self._turns.pop(record.id, None)
+            state, detail = self._failure(record, error)
+        deliveries, successor = self._deliveries(record.id), self._successor(record)
+
+        def end() -> None:
+            # A cancelled job is over in the store already, so it gets no next run. A failed one does.
+            with self._changed:
+                self._store.end(record.id, state, detail, deliveries, successor)
+                self._turns.pop(record.id, None)
+
+        self._disk.use(end)
+
+    def _failure(self, record: JobRecord, error: Exception) -> tuple[State, str]:
+        """One job's fault must not take down the server and the jobs behind it. The disk's is no fault of the job."""
+        if self._disk.why_failed(error):
+            raise error
+        log.error("Job %s failed: %s", record.id, error, exc_info=None if isinstance(error, FedveilError) else error)
+        return State.FAILED, f"The server could not run it: {error}"
 
     def _wait_for_job(self) -> JobRecord:
         """The oldest job that is due and can go on."""
@@ -144,18 +162,14 @@ class JobQueue:
                 self._changed.wait(_LOOK_AGAIN_SECONDS)
             self._services.deliveries.deliver()
 
-    def _wait_for_room(self) -> None:
+    def _wait_for_room(self, problem: str) -> None:
         """The job then resumes as after a crash. To resume with too little room would spend its retries."""
         folder, record = self._store.files.folder, self._store.running()
         parameters = size_unbuilt(Job.from_json(record.job_json).task.build().model).parameters if record else 0
-        self._services.board.halted = f"Waiting for free space in {folder}, whose disk is full."
-        log.error("%s", self._services.board.halted)
-        time.sleep(_LOOK_AGAIN_SECONDS)
         sites = len(self._services.membership.current().roster.sites)
+        self._disk.wait(problem)
         while why_unwritable(folder, parameters * _DISK_BYTES_PER_PARAMETER * sites):
-            time.sleep(_LOOK_AGAIN_SECONDS)
-        self._services.board.halted = ""
-        log.info("There is room again")
+            self._disk.wait(problem)
 
     def _leave_model(self, record: JobRecord, state: State, detail: str) -> None:
         if record.rounds_done:
@@ -186,12 +200,4 @@ class JobQueue:
 
     def _prune(self) -> None:
         with self._changed:
-            self._store.files.prune(*self._store.needing_files())
-
-
-def _failure(record: JobRecord, error: Exception) -> tuple[State, str]:
-    """One job's fault must not take down the server and the jobs behind it. A full disk is no fault of the job."""
-    if is_lack_of_room(error):
-        raise error
-    log.error("Job %s failed", record.id, exc_info=error)
-    return State.FAILED, f"The server could not run it: {error}"
+            self._store.prune()

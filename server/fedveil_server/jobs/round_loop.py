@@ -58,6 +58,7 @@ class RoundLoop:
 
     def __init__(self, job: Job, task: Task, sums: SumSource, progress: Progress) -> None:
         self._job, self._task, self._sums, self._progress = job, task, sums, progress
+        self.are_retries_spent = False
 
     def run(self) -> str:
         """Runs the whole job, and returns what the coordinator should know about how it ended."""
@@ -100,15 +101,18 @@ class RoundLoop:
             try:
                 self._train_round()
             except _RetriesSpent:
+                self.are_retries_spent = True
                 if not progress.rounds_done:
                     raise FedveilError("No round succeeded before the reserved retries were spent.") from None
                 return
 
     def _train_round(self) -> None:
-        progress, started = self._progress, time.monotonic()
+        progress, training, started = self._progress, self._job.training, time.monotonic()
+        # A fault that comes back at every try must not also use up the rounds that are still to come.
+        most_trainings = min(training.most_rounds, progress.trainings + 1 + training.reserved_retries)
 
         def check_retries() -> None:
-            if progress.trainings >= self._job.training.most_rounds:
+            if progress.trainings >= most_trainings:
                 raise _RetriesSpent
 
         number, model = progress.rounds_done + 1, progress.model
@@ -122,7 +126,8 @@ class RoundLoop:
         progress, number = self._progress, self._progress.rounds_done
 
         def check_unpaid() -> None:
-            if progress.checks and progress.checks[-1].round == number:
+            # A later check is from before the job went back to an earlier checkpoint.
+            if progress.checks and progress.checks[-1].round >= number:
                 raise _CheckLost
 
         with suppress(_CheckLost):

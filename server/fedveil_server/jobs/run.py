@@ -30,6 +30,7 @@ class JobRun:
         """Returns how the job ended, for the caller to store. Its model is then its last round's checkpoint."""
         record = self._record
         self._services.store.set_state(record.id, State.RUNNING)
+        self._services.board.in_hand = record.id, self.sums.readiness
         self._services.metrics.last_progress = time.time()
         self.sums.report(f"resumed after round {record.rounds_done}" if record.attempts else "started")
         try:
@@ -40,6 +41,8 @@ class JobRun:
             state, detail = State.CANCELLED, ""
         except FedveilError as error:
             state, detail = State.FAILED, str(error)
+        if self._loop.are_retries_spent and self.sums.last_failure:
+            detail += f" {self.sums.last_failure}"
         self.sums.report(f"{state}. {detail}".strip())
         return state, detail
 

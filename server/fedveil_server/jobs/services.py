@@ -18,9 +18,10 @@ class Services:
     deliveries: Deliveries
     board: StatusBoard
     metrics: ServerMetrics
+    waits_for_every_site: bool
 
     @staticmethod
-    def around(store: Store, fleet: Fleet, membership: Membership) -> "Services":
+    def around(store: Store, fleet: Fleet, membership: Membership, *, waits_for_every_site: bool = False) -> "Services":
         board = StatusBoard(store, fleet, membership)
         metrics = ServerMetrics(store, fleet, membership, board)
-        return Services(store, fleet, membership, Deliveries(store, fleet), board, metrics)
+        return Services(store, fleet, membership, Deliveries(store, fleet), board, metrics, waits_for_every_site)

@@ -13,7 +13,6 @@ from fedveil.learning.weights import Weights, get_weights, set_weights
 from fedveil.models.file import Estimate, Released, load_model, save_model
 from fedveil.models.starting_weights import first_network
 from fedveil.plugin.task import Task, Vector
-from fedveil.storage import write_atomically
 from fedveil.wire.codec import GlobalModel
 from fedveil_server.jobs.progress import Progress
 from fedveil_server.jobs.services import Services
@@ -28,7 +27,8 @@ class StoredProgress(Progress):
     def __init__(self, record: JobRecord, job: Job, task: Task, services: Services) -> None:
         self._id, self._job = record.id, job
         self._store, self._files, self._metrics = services.store, services.store.files, services.metrics
-        self._network = self._network_after(record.rounds_done)
+        self._disk = services.store.disk
+        self._network = self._disk.use(lambda: self._network_after(record.rounds_done))
         super().__init__(
             GlobalModel.of(self._network, np.array(record.summary or np.zeros(task.summary_size))),
             has_summary=record.summary is not None,
@@ -70,13 +70,13 @@ class StoredProgress(Progress):
         self._store.set_check(self._id, check)
 
     def _keep_weights(self, round_number: int) -> None:
-        write_atomically(self._best_file(round_number), self._files.checkpoint(self._id, round_number).read_bytes())
+        self._save(self._best_file(round_number), round_number)
 
     def _kept_weights(self, round_number: int) -> Weights:
         return get_weights(load_model(self._best_file(round_number)))
 
     def _drop_weights(self, round_number: int) -> None:
-        self._best_file(round_number).unlink(missing_ok=True)
+        self._disk.use(lambda: self._best_file(round_number).unlink(missing_ok=True))
 
     def _best_file(self, round_number: int) -> Path:
         return self._files.checkpoint(self._id, round_number).with_stem(f"best-{round_number}")
@@ -88,7 +88,12 @@ class StoredProgress(Progress):
         return first_network(self._job, self._files.first_model(sha256).read_bytes() if sha256 else b"")
 
     def _save_checkpoint(self, rounds_in_weights: int) -> None:
-        path = self._files.checkpoint(self._id, self.rounds_done)
-        path.parent.mkdir(parents=True, exist_ok=True)
+        self._save(self._files.checkpoint(self._id, self.rounds_done), rounds_in_weights)
+
+    def _save(self, path: Path, rounds_in_weights: int) -> None:
+        def write() -> None:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            save_model(path, self._network, self._job, rounds_in_weights, self.model.summary.tolist(), self.released)
+
         set_weights(self._network, self.model.weights)
-        save_model(path, self._network, self._job, rounds_in_weights, self.model.summary.tolist(), self.released)
+        self._disk.use(write)

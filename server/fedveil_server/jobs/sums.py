@@ -1,8 +1,10 @@
 """Gets a job's secure sums made: waits for enough sites, and tries again until a sum succeeds."""
 
 import logging
+import math
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import partial
@@ -17,9 +19,9 @@ from fedveil.secagg.opening import decode_participants
 from fedveil.wire import ProtocolError, refusals
 from fedveil.wire.codec import GlobalModel, encode_model
 from fedveil.wire.purposes import vector_length
-from fedveil.wire.site_pb2 import TRAINING, Advert, Join, Open, Purpose, Request
+from fedveil.wire.site_pb2 import EVALUATION, TRAINING, Advert, Join, Open, Purpose, Request
 from fedveil_server.aggregation.secure_sum import SecureSum, Total
-from fedveil_server.aggregation.selection import ClientSelection
+from fedveil_server.aggregation.selection import GETTING_READY, GRACE_SECONDS, Choice, ClientSelection
 from fedveil_server.jobs.services import Services
 from fedveil_server.store import JobRecord, State
 
@@ -55,6 +57,8 @@ class Sums:
         self._gather_until = 0.0
         self._sites_have_read = record.attempts > 0
         self._shown_wait = ""
+        self.last_failure = ""
+        """Why the last sum that failed did so, as a sentence."""
         self._sites = ClientSelection(
             self._offers,
             job.federation,
@@ -63,6 +67,7 @@ class Sums:
             self.report,
             partial(self._store.set_declined, record.id),
         )
+        self.readiness = self._sites.readiness
 
     def make(
         self,
@@ -94,15 +99,11 @@ class Sums:
                 metrics.failed_sums.inc()
                 metrics.retries.inc(purpose == TRAINING and attempt.is_paid_for)
                 self.report(f"attempt {attempt.opening.attempt} failed: {error}")
+                self.last_failure = _describe_failure(attempt, error)
             finally:
-                for dropout in attempt.dropouts:
-                    is_member = dropout.site in self._services.membership.current().roster.sites
-                    why = refusals.describe(dropout.refusal) if is_member else "it was revoked"
-                    self.report(f"{dropout.site} dropped out at {dropout.stage}: {why}")
-                    if dropout.refusal is not None:
-                        self._sites.withdraw(dropout.site, dropout.refusal)
+                self._note_dropouts(attempt)
             self._cancelled.wait(_PAUSE_SECONDS)
-        raise FedveilError(f"{_MAX_FAILURES_IN_A_ROW} attempts in a row failed. The job's events say why.")
+        raise FedveilError(f"{_MAX_FAILURES_IN_A_ROW} attempts in a row failed. {self.last_failure}")
 
     def wait_for_sites(self, everyone_until: float = 0) -> list[str]:
         """Waits for the job's least number of sites, and until the first `everyone_until` for all the others too."""
@@ -152,6 +153,27 @@ class Sums:
         log.info("Job %s: %s", self._id, text)
         self._store.add_event(self._id, text)
 
+    def _note_dropouts(self, attempt: SecureSum) -> None:
+        self.readiness.look_again(self._services.fleet)
+        for dropout in attempt.dropouts:
+            if dropout.site in self.readiness.getting_ready:
+                self.report(f"{dropout.site} is {GETTING_READY}, and takes part once it has read its records")
+                continue
+            is_member = dropout.site in self._services.membership.current().roster.sites
+            why = refusals.describe(dropout.refusal) if is_member else "it was revoked"
+            self.report(f"{dropout.site} dropped out at {dropout.stage}: {why}")
+            if dropout.refusal is not None:
+                self._sites.withdraw(dropout.site, dropout.refusal)
+
+    def _seconds_for_reading(self, purpose: Purpose, choice: Choice) -> float:
+        """How long a sum that has enough sites still waits for those that are reading their records."""
+        # A job that does not train has no later sum for a slow site to join.
+        if not self._job.trains or self._services.waits_for_every_site:
+            return math.inf
+        if purpose != EVALUATION and self.readiness.are_enough_prepared(choice.sites, choice.threshold):
+            return 0
+        return max(self._job.federation.gather_seconds, GRACE_SECONDS)
+
     def _offers(self, sites: set[str]) -> dict[str, Request]:
         """The job for each site, with the highest counter that its present key has signed."""
         roster, counters = self._services.membership.current().roster, self._store.counters()
@@ -196,8 +218,18 @@ class Sums:
             opening,
             participants,
             self._store.keep_counters,
+            self.readiness,
+            self._seconds_for_reading(purpose, choice),
         )
 
     def _check_cancelled(self) -> None:
         if self._cancelled.is_set():
             raise Cancelled
+
+
+def _describe_failure(attempt: SecureSum, error: Exception) -> str:
+    by_code = defaultdict(list)
+    for dropout in attempt.dropouts:
+        by_code[dropout.refusal].append(dropout.site)
+    causes = "; ".join(f"{', '.join(sites)}: {refusals.describe(code)}" for code, sites in by_code.items())
+    return f"The last attempt that failed ended with: {causes or error}."

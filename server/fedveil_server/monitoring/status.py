@@ -9,6 +9,7 @@ from fedveil.learning.stopping import best_check
 from fedveil.privacy.sensitivity import Days
 from fedveil.storage import why_unwritable
 from fedveil.wire.control_pb2 import Estimate, JobStatus, Overview, SiteStatus
+from fedveil_server.aggregation.readiness import Readiness
 from fedveil_server.fleet import Fleet
 from fedveil_server.membership import Membership
 from fedveil_server.store import JobRecord, Store
@@ -19,8 +20,13 @@ class StatusBoard:
         self._store = store
         self._fleet = fleet
         self._membership = membership
-        self.halted = ""
-        """Why the queue cannot go on. It is kept in memory, since the cause is that nothing can be stored."""
+        self.in_hand = "", Readiness()
+        """The job that was run last, and how its sites stand."""
+
+    @property
+    def halted(self) -> str:
+        """Why the queue cannot go on, if it cannot."""
+        return self._store.disk.problem
 
     def problems(self) -> list[str]:
         disk = self.halted or why_unwritable(self._store.files.folder)
@@ -66,6 +72,7 @@ class StatusBoard:
     def in_brief(self, record: JobRecord) -> JobStatus:
         job, period = _job_and_period(record.job_json)
         is_halted = bool(self.halted) and not record.is_over
+        job_in_hand, readiness = self.in_hand
         model = self._store.files.model(record.id)
         if not (record.is_over and model.exists()):
             model = self._store.files.checkpoint(record.id, record.rounds_done)
@@ -79,6 +86,7 @@ class StatusBoard:
             state=record.state,
             detail=self.halted if is_halted else self._detail_of(record),
             is_waiting=record.is_waiting or is_halted,
+            getting_ready=sorted(readiness.getting_ready) if job_in_hand == record.id and not record.is_over else [],
             submitted_at=record.submitted_at,
             period=period,
             due_at=record.due_at,

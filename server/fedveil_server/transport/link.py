@@ -19,7 +19,7 @@ from google.protobuf.message import DecodeError
 
 from fedveil.wire import PART_BYTES, PAYLOAD_KEY, PROTOCOL_VERSION, RECORD_NAME, SIZE_KEY
 from fedveil.wire.site_pb2 import PROTOCOL_VERSION_DIFFERS, Reply, Request
-from fedveil_server.fleet import OFFLINE, Take, keep_whole
+from fedveil_server.fleet import LATE, OFFLINE, Quorum, Take, keep_whole
 from fedveil_server.membership import Membership
 from fedveil_server.transport.question import Question
 
@@ -48,7 +48,7 @@ class Link:
         self.connected: set[int] = set()
         """A heartbeat counts only for these, so that a site still at work for a server that died is not online."""
         self.late: set[int] = set()
-        """Still at work on a request whose deadline has passed. To ask them more would only hold up the others."""
+        """Still at work on a request that nobody waits for. To ask them more would only hold up the others."""
         self.other_versions: dict[str, int] = {}
         self.bytes_sent = self.bytes_received = 0
         self._run_id, self._task_id = self._start_run()
@@ -75,20 +75,30 @@ class Link:
     def absence(self, site: str) -> str:
         with self.changed:
             if site in self._connected_nodes():
-                return "late with its last answer"
+                return LATE
         if (version := self.other_versions.get(site)) is not None:
             return f"speaks protocol {version}, and the server {PROTOCOL_VERSION}"
         expiry = self._membership.current().certificate_expiries().get(site)
         return "its certificate has expired" if expiry and expiry <= datetime.now(UTC) else OFFLINE
 
     def exchange(
-        self, requests: Mapping[str, Request], seconds: float, abandon: threading.Event, take: Take = keep_whole
+        self,
+        requests: Mapping[str, Request],
+        seconds: float,
+        abandon: threading.Event,
+        take: Take = keep_whole,
+        quorum: Quorum | None = None,
     ) -> dict[str, Reply]:
-        deadline, replies = time.monotonic() + seconds, {}
+        deadline = time.monotonic() + seconds
+        replies: dict[str, Reply] = {}
         questions: list[Question] = []
         try:
             self._send_all(requests, seconds, questions)
-            while arrived := self._wait_for_answers(deadline, abandon):
+            while True:
+                if quorum and quorum.is_met(replies):
+                    deadline = min(deadline, time.monotonic() + quorum.seconds)
+                if not (arrived := self._wait_for_answers(deadline, abandon)):
+                    break
                 # Outside the lock, so that other sites go on sending.
                 for question, message in arrived:
                     if (reply := _read_reply(question, message)) is not None:

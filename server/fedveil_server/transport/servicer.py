@@ -49,12 +49,14 @@ class SiteServicer(FleetServicer):
     def SendNodeHeartbeat(
         self, request: SendNodeHeartbeatRequest, context: grpc.ServicerContext
     ) -> SendNodeHeartbeatResponse:
+        """An answer without success tells the site that nobody waits for the request that it is working on."""
         node = request.node.node_id = self._node(context)
         request.heartbeat_interval = HEARTBEAT_MIN_INTERVAL
         with self._link.changed:
             if node not in self._link.connected:
                 return SendNodeHeartbeatResponse(success=False)
-            return super().SendNodeHeartbeat(request, context)
+            super().SendNodeHeartbeat(request, context)
+            return SendNodeHeartbeatResponse(success=node not in self._link.late)
 
     def PullMessages(
         self, request: fleet.PullMessagesRequest, context: grpc.ServicerContext

@@ -1,5 +1,6 @@
 """One site's work in one round: steps of DP-SGD."""
 
+from collections.abc import Callable
 from typing import Literal
 
 import torch
@@ -58,16 +59,18 @@ class LocalTrainer:
             self._recorded = GraphedStep(self._clipper, table, plan, descend, recorder)
             self._restart()
 
-    def update(self, start: Weights) -> Weights:
+    def update(self, start: Weights, after_step: Callable[[], None] = lambda: None) -> Weights:
         """How the weights move. The optimiser sees only noised gradients, so that is private without any mask."""
         self._start.copy_(torch.tensor(start))
         self._restart()
         if self._recorded:
             for _ in range(self._plan.steps):
                 self._recorded.take(self._randomness)
+                after_step()
         else:
             for gradient in private_gradients(self._clipper, self._table, self._plan, self._randomness):
                 self._descend(gradient)
+                after_step()
         return (self._weights - self._start).cpu().numpy()
 
     def _restart(self) -> None:

@@ -39,7 +39,15 @@ class Schedule:
         self.multiple = max(math.ceil((monotonic() - self._start) / self._seconds), 1)
         if self._doubles:
             self.multiple = 2 ** (self.multiple - 1).bit_length()
-        sleep(max(self._start + self.multiple * self._seconds - monotonic(), 0))
+        self._wait_until(self._start + self.multiple * self._seconds)
+
+    def _wait_until(self, end: float) -> None:
+        sleep(max(end - monotonic(), 0))
+
+
+def now() -> float:
+    """The time on the clock that schedules keep."""
+    return monotonic()
 
 
 def seconds_of_work(work: Callable[[], object]) -> float:

@@ -29,12 +29,13 @@ _PASSING = {
     codes.AWAITING_APPROVAL: "the site's operator has yet to approve the job",
     codes.BUDGET_RESERVED: "the job does not fit the site's cap until another job, which has reserved budget, ends",
     codes.JOB_NOT_JOINED: "the site has not joined the job, as after a restart",
+    codes.REQUEST_WITHDRAWN: "the site stopped its work, since the server no longer waited for it",
     codes.MALFORMED_REQUEST: "the request could not be read",
     codes.REQUEST_TOO_LARGE: "the request is larger than any job that the site accepts could need",
     codes.PROTOCOL_VIOLATION: "the request broke the rules of secure aggregation",
     codes.ROSTER_REJECTED: "the roster is forged, expired, or older than the site's",
     codes.DATA_UNAVAILABLE: "the site cannot read its data",
-    codes.UPDATE_OUT_OF_RANGE: "the site's update is too large to mask, or not finite",
+    codes.UPDATE_OUT_OF_RANGE: "the site's update is too large to mask or not finite, so lower training.learning_rate",
     codes.SITE_ERROR: "something failed at the site",
 }
 

@@ -46,6 +46,7 @@ class Refusal(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     DATASET_NOT_NAMED: _ClassVar[Refusal]
     DATASET_UNKNOWN: _ClassVar[Refusal]
     BUDGET_RESERVED: _ClassVar[Refusal]
+    REQUEST_WITHDRAWN: _ClassVar[Refusal]
 PURPOSE_UNSPECIFIED: Purpose
 SUMMARY: Purpose
 TRAINING: Purpose
@@ -80,6 +81,7 @@ TASK_VERSION_DIFFERS: Refusal
 DATASET_NOT_NAMED: Refusal
 DATASET_UNKNOWN: Refusal
 BUDGET_RESERVED: Refusal
+REQUEST_WITHDRAWN: Refusal
 
 class Request(_message.Message):
     __slots__ = ("protocol_version", "join", "open", "share", "mask", "confirm", "unmask", "finish")

@@ -1,0 +1,44 @@
+"""Which of a job's sites are still getting ready, so that the others need not wait for them.
+
+A site reads its export when it is first asked for a vector after joining, and answers only after its `reading_seconds`.
+"""
+
+from collections.abc import Collection, Iterable, Mapping
+
+from fedveil.wire.site_pb2 import Reply
+from fedveil_server.fleet import LATE, Fleet, Quorum
+
+
+class Readiness:
+    def __init__(self) -> None:
+        self._yet_to_read: set[str] = set()
+        self.getting_ready: frozenset[str] = frozenset()
+        """The sites that are now joining or reading. It is replaced and never changed, since other threads show it."""
+
+    def note_invited(self, sites: Iterable[str]) -> None:
+        self._yet_to_read.update(sites)
+        self.getting_ready = self.getting_ready.union(sites)
+
+    def note_answered(self, site: str) -> None:
+        self.getting_ready -= {site}
+
+    def quorum_for_vectors(self, sites: Collection[str], threshold: int, seconds: float) -> Quorum:
+        """Notes that these sites are asked for their vectors. Those that must read first are not waited for."""
+        reading, prepared = self._yet_to_read.intersection(sites), set(sites) - self._yet_to_read
+        self._yet_to_read -= reading
+        self.getting_ready |= reading
+
+        def is_met(replies: Mapping[str, Reply]) -> bool:
+            vectors = sum(reply.HasField("masked_vector") for reply in replies.values())
+            return prepared <= replies.keys() and vectors >= threshold
+
+        return Quorum(is_met, seconds)
+
+    def are_enough_prepared(self, sites: Collection[str], threshold: int) -> bool:
+        return len(set(sites) - self._yet_to_read) >= threshold
+
+    def look_again(self, fleet: Fleet) -> None:
+        """Between exchanges, only a site that is still at work on its last request can be getting ready."""
+        if self.getting_ready:
+            away = self.getting_ready - fleet.online()
+            self.getting_ready = frozenset(site for site in away if fleet.absence(site) == LATE)
