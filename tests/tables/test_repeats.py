@@ -12,7 +12,7 @@ from fedveil.tables.faults import Fault
 from support.exports import company, patients_in, read_export, read_patients, trips_in
 from support.hospital import problems_in
 
-HEADER = "trip_id,pickup_time,pickup_lat,pickup_lon,fare,paid\n"
+HEADER = "receipt,pickup_time,pickup_lat,pickup_lon,fare,paid\n"
 A, B, C = (f"{n},2021-03-1{n} 15:04:00,41.88099{n},-87.5,12.50,2021-03-2{n} 00:00:00\n" for n in (3, 4, 5))
 REPEAT = Fault.REPEAT.cause
 
@@ -36,7 +36,7 @@ def test_a_shared_row_counts_once_and_the_log_says_so(folder, caplog):
     with caplog.at_level(logging.INFO):
         export = read_export(folder(HEADER + A + "\n,,\n" + B, HEADER + "\n" + B + C))
     assert (days_of(export), export.dropped, export.rows_read) == ([13, 14, 15], {REPEAT: 1}, 4)
-    assert f"1 row(s) with {REPEAT}, which counts once (number 3)." in caplog.text
+    assert f"{REPEAT}, which counts once (number 3; the first is row 1 below the header of 1.csv)." in caplog.text
 
 
 def test_a_row_counts_as_often_as_the_file_with_most_of_it_has_it(folder):
@@ -48,8 +48,8 @@ def test_a_row_counts_as_often_as_the_file_with_most_of_it_has_it(folder):
 @pytest.mark.parametrize(
     "other",
     [
-        "Paid;Fare;Start Lng;Start Lat;Start Time;Trip ID\n24.03.2021;12,5;-87,50;41,880994;14.03.2021 15:04;004\n",
-        ",time,pickup_point,trip_id,tip\n0,1615752240,POINT (-87.5 41.880994),4.0,1\n",
+        "Paid;Fare;Start Lng;Start Lat;Start Time;Receipt\n24.03.2021;12,5;-87,50;41,880994;14.03.2021 15:04;004\n",
+        ",time,pickup_point,receipt,tip\n0,1615752240,POINT (-87.5 41.880994),4.0,1\n",
         "date\ttime\tlat\tlon\n14 Mar 2021\t3:04 PM\t41.880994\t-87.5\n",
     ],
 )
@@ -60,7 +60,7 @@ def test_the_files_may_differ_in_layout_and_spelling(folder, other):
 
 def test_one_trip_never_stands_for_several_that_differ(folder):
     place, header = "2021-03-13 15:04:00,41.88,-87.5", "pickup_time,pickup_lat,pickup_lon"
-    others = [f"{header},trip_id,own{n}\n{place},{n},x\n" for n in range(5)]
+    others = [f"{header},receipt,own{n}\n{place},{n},x\n" for n in range(5)]
     bare = f"{header},dropoff_time,trip_seconds\n2021-03-14 09:00:00,41.9,-87.6,,\n"
     without, with_one = (read_export(folder(bare + row, *others, name=str(len(row)))) for row in ("", f"{place},,\n"))
     assert abs(len(with_one.trips) - len(without.trips)) <= 1

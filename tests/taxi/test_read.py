@@ -67,6 +67,13 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(read, form):
         ("1547413440000000", "1549002600000000000"),
         ("2019年1月13日15時4分", "2019年2月1日 0時30分00秒"),
         ("13/01/2019 3:04:00 p. m.", "01/02/2019 12:30 a.m."),
+        ("2019-01-13 21:04:00 +0000 UTC", "2019-02-01 01:30:00.5 -0500 EST m=+0.001"),
+        ("2019-01-14 00:04:00 +0300 +03", "2019-02-01T07:30+01:00[Europe/Paris]"),
+        ("Sun Jan 13 2019 22:04:00 GMT+0100 (Central European Time)", "Fri, 01 Feb 2019 06:30:00 GMT"),
+        ("Sun Jan 13 21:04:00 +0000 2019", "Fri Feb  1 00:30:00 CST 2019"),
+        ("2019-01-13 23:04 UTC+2", "2019-02-01 12:00 GMT+5:30"),
+        ("Sunday, January 13, 2019 at 3:04 PM", "2019-02-01 1:30 AM CDT"),
+        ("Sun 13/01/2019 15:04", "Fri. 01/02/2019 00:30"),
         ("13-Jan-19 03.04.00.000 PM", "01-Feb-19 00.30"),
         ("201901131504", "20190201003000"),
         ("43478.6277778", "43497,0208333"),
@@ -76,6 +83,11 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(read, form):
 )
 def test_times_in_any_spelling(read, times):
     assert_clean(read(f'{HEADER}"{times[0]}",41.5,-87.25\n"{times[1]}",42,-87.5\n'))
+
+
+def test_another_zones_abbreviation_is_not_guessed(read):
+    export = read(HEADER + "2019-01-13 15:04 CST,41,-87\n2019-01-13 15:04 IST,41,-87\n")
+    assert (len(export.trips), export.dropped) == (1, {"no readable time": 1})
 
 
 def test_offsets_follow_daylight_saving(read):

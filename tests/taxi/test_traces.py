@@ -93,7 +93,9 @@ def test_an_event_lies_at_its_vehicles_nearest_fix_within_45_seconds(read, tmp_p
     assert (export.trips.lat.tolist(), export.trips.dropoffs.lat.tolist()) == ([41.2], [41.3])
     assert export.dropped["no GPS fix within 45 s"] == 2
     assert export.rows_read == events.count("\n") - 1
-    assert export.notes == ["The traces hold 5 fixes. Rows left out: position 0, 0: 1."]
+    assert export.notes == [
+        "The traces hold 5 fixes. Rows left out: position 0, 0: 1 (first in row 6 below the header)."
+    ]
 
 
 def test_fixes_are_not_taken_for_trips(read):

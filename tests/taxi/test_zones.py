@@ -45,6 +45,60 @@ def test_a_trip_lies_at_its_zones_centroid(read, tmp_path, name, content):
     assert export.zones.nearest_names(export.trips.lat, export.trips.lon) == ["North"] * 3 + ["South"]
 
 
+def numbered(first, *properties):
+    """Two zones, with a `Feature.id` that counts from `first`."""
+    collection = json.loads(geojson(*((each, square(-87, 41 + n)) for n, each in enumerate(properties))))
+    return json.dumps({"features": [each | {"id": first + n} for n, each in enumerate(collection["features"])]})
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "rivals"),
+    [
+        ("z.geojson", numbered(7, {"code": 8}, {"code": 9}), ("Feature.id", "code")),
+        ("z.geojson", numbered(7, {"BezirkNr": "08"}, {"BezirkNr": "09"}), ("Feature.id", "BezirkNr")),
+        ("z.geojson", numbered(8, {"ward": 9}, {"ward": 8}), ("Feature.id", "ward")),
+        ("z.csv", "id,taz_no,lat,lon\n7,8,41.01,-87\n8,9,42.01,-87\n", ("id", "taz_no")),
+        ("z.csv", "zone_id,LocationID,lat,lon\n8,7,41.01,-87\n9,8,42.01,-87\n", ("LocationID", "zone_id")),
+    ],
+    ids=range(5),
+)
+def test_two_columns_that_give_one_id_to_different_zones_are_asked_about(read, tmp_path, name, content, rivals):
+    (tmp_path / name).write_text(content)
+    with pytest.raises(FedveilError, match=f"both '{rivals[0]}' and '{rivals[1]}'.*--zone-column"):
+        read(TRIPS, zones=tmp_path / name)
+    first, second = (read(TRIPS, zones=tmp_path / name, zone_column=each).trips.lat[0] for each in rivals)
+    assert sorted([first, second]) == pytest.approx([41.01, 42.01])
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        numbered(8, {"code": 8, "stands": 9}, {"code": 9, "stands": 30}),
+        numbered(8, {"code": "S"}, {"code": "N"}),
+        numbered(7, {"id": 8}, {"id": 9}),
+        numbered(7, {"location_id": 8, "code": 9}, {"location_id": 9, "code": 8}),
+    ],
+    ids=range(4),
+)
+def test_an_id_that_no_other_could_be_taken_for_is_not_asked_about(read, tmp_path, content):
+    (tmp_path / "z.geojson").write_text(content)
+    assert read(TRIPS, zones=tmp_path / "z.geojson").trips.lat.tolist() == pytest.approx([41.01] * 3 + [42.01])
+
+
+def test_where_no_trip_finds_its_zone_the_ids_column_is_named(read, tmp_path):
+    (tmp_path / "z.geojson").write_text(numbered(0, {"code": 8}, {"code": 9}))
+    with pytest.raises(FedveilError, match=r"read from 'Feature.id'.*--zone-column"):
+        read(TRIPS, zones=tmp_path / "z.geojson", zone_column="id")
+
+
+def test_of_two_columns_of_zones_in_the_trips_one_must_be_named(read, tmp_path):
+    (zones := tmp_path / "z.csv").write_text("id,lat,lon\n8,41,-87\n9,42,-87\n")
+    content = "pickup_time,pickup_zone,pickup_community_area\n2019-01-01 10:00,8,{}\n"
+    with pytest.raises(FedveilError, match="--column pickup_zone=HEADER"):
+        read(content.format(9), zones=zones)
+    assert read(content.format("Loop"), zones=zones).trips.lat.tolist() == [41]
+
+
 def test_a_zone_stands_in_only_where_coordinates_are_missing(read, tmp_path):
     (tmp_path / "zones.csv").write_text("key,lat,lon\nA,42,-87\n")
     content = "time,lat,lon,zone\n2019-01-01 10:00,41,-87,a\n2019-01-01 10:00,0,0,a\n"

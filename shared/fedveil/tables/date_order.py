@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedveil.errors import FedveilError
+from fedveil.tables.dates import WEEKDAY
 from fedveil.tables.faults import Scrutiny
 from fedveil.tables.format import DateOrder
 from fedveil.tables.loading import Loaded
@@ -16,7 +17,7 @@ from fedveil.tables.loading import Loaded
 _MARK = r"[-/.,\s\p{Z}年月日]"
 # A date whose day and month could be either way round. It must match all that an order makes readable, or one row
 # that showed the order would decide whether the others are read.
-_NUMERIC_DATE = rf"^{_MARK}*(?:FIRST){_MARK}+(?:SECOND){_MARK}+\d{{1,4}}(?:\D|$)"
+_NUMERIC_DATE = rf"(?i)^(?:{_MARK}*{WEEKDAY})?{_MARK}*(?:FIRST){_MARK}+(?:SECOND){_MARK}+\d{{1,4}}(?:\D|$)"
 _MONTH, _NOT_MONTH, _ANY = "0?[1-9]|1[0-2]", r"1[3-9]|2\d|3[01]", r"\d{1,2}"
 _SHORT_DATE = r"^(\d\d)[-/.]\d\d?[-/.](\d\d?)(?:[ T,]|$)"
 _SETTING = "in the site's settings, or pass --date-order."

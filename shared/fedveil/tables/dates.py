@@ -1,18 +1,27 @@
 """Reads dates and times however a table spells them."""
 
+from datetime import datetime, timedelta
+from zoneinfo import ZoneInfo
+
 from fedveil.tables.format import DateOrder
 from fedveil.tables.loading import Loaded
 
-_CLOCK = r"(\d{1,2}:\d{1,2}(?::\d{1,2}(?:[.,]\d+)?)?) ?([AP]M)? ?(Z|UTC|GMT|[-+]\d{2}(?::?\d{2})?)?"
+WEEKDAY = "(?:MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*"
+# Go, JavaScript and Java put the zone's name after its offset. The offset decides.
+_OFFSET = r"(?:UTC|GMT)?(Z|[-+]\d{1,2}(?::?\d{2})?)(?: ?(?:[A-Z]{3,5}|\[.*\]|\(.*\))| [-+]\d{2,4})?(?: M=\S+)?"
+_CLOCK = rf"(\d{{1,2}}:\d{{1,2}}(?::\d{{1,2}}(?:[.,]\d+)?)?) ?([AP]M)? ?(?:{_OFFSET}|([A-Z]{{3,5}}))?"
 # Seconds, or with three, six or nine more digits.
 _UNIX = r"(\d{9,10}|\d{13}|\d{16}|\d{19})([.,]\d+)?"
 # A spreadsheet's count of days, from 1954 to 2064.
 _SERIAL_DAY = r"[2-5]\d{4}([.,]\d+)?"
 _NAMED_MONTHS = ["%d %b %y", "%d %b %Y", "%d %B %Y", "%b %d %y", "%b %d %Y", "%B %d %Y"]
 _ORDERS = {"month-first": "%m %d {}", "day-first": "%d %m {}", "year-first": "{} %m %d"}
-# Other ways to write a clock, and what each becomes: 6 a. m., 6時05分, and 06.05.00.
+# Other ways to write a clock, and what each becomes: 6 a. m., 6時05分, 06.05.00, and C's Wed Oct 1 06:05 2014.
 _RESPELLINGS = (
     (r"[\s\p{Z}]+", " "),
+    (rf"^{WEEKDAY}[.,]* ", ""),
+    (r" AT (\d+:)", r" \1"),
+    (r"^([A-Z]{3} \d+) (\d+:\S+(?: \S+)?) (\d{4})$", r"\1 \3 \2"),
     (r"([AP])\. ?M\.?", r"\1M"),
     (r" ?(\d+)時(\d+)分(\d+)秒", r" \1:\2:\3"),
     (r" ?(\d+)時(\d+)分", r" \1:\2"),
@@ -21,8 +30,13 @@ _RESPELLINGS = (
 )
 
 
-def define_stamp(loaded: Loaded, order: DateOrder | None) -> None:
-    """The macro stamp(text): twice the seconds since 1970, plus one if they are UTC."""
+def define_stamp(loaded: Loaded, order: DateOrder | None, timezone: str = "UTC") -> None:
+    """The macro stamp(text): twice the seconds since 1970, plus one if they are UTC.
+
+    An abbreviation such as CST means several zones, so only those of `timezone` are read without an offset.
+    """
+    offsets = {"UTC": 0, "GMT": 0} | _abbreviations(timezone)
+    by_name = " ".join(f"WHEN '{name}' THEN {seconds}" for name, seconds in offsets.items())
     numeric = [_ORDERS[order].format(year) for year in ("%y", "%Y")] if order else []
     # The commonest spellings go first, because the general way is slow.
     quick = _usual_spellings(numeric[1]) if order else "NULL"
@@ -45,18 +59,23 @@ def define_stamp(loaded: Loaded, order: DateOrder | None) -> None:
             ELSE try_strptime(regexp_extract(clock, '[\d:]+') || half, ['%I:%M:%S%p', '%I:%M%p'])::TIME
         END;
 
-        CREATE OR REPLACE MACRO with_offset(moment, utc_offset) AS CASE
+        CREATE OR REPLACE MACRO with_offset(moment, utc_offset, zone_name) AS CASE
+            WHEN zone_name != '' THEN utc(moment) - 2 * CASE zone_name {by_name} END
             WHEN utc_offset = '' THEN wall(moment)
-            WHEN utc_offset IN ('Z', 'UTC', 'GMT') THEN utc(moment)
-            ELSE utc(try_cast(moment::VARCHAR || utc_offset AS TIMESTAMPTZ))
+            ELSE utc(try_cast(
+                moment::VARCHAR || regexp_replace(utc_offset, '^([-+])(\d(:?\d\d)?)$', '\10\2') AS TIMESTAMPTZ
+            ))
         END;
 
         -- A spreadsheet leaves out a time of 00:00.
-        CREATE OR REPLACE MACRO from_parts(parts) AS with_offset(
+        CREATE OR REPLACE MACRO moment_of(parts) AS
             read_day(trim(regexp_replace(parts.day, '[-/., 年月日]+', ' ', 'g')))
-                + read_clock(coalesce(nullif(parts.clock, ''), '0:00'), parts.half),
-            parts.utc_offset
-        );
+            + read_clock(coalesce(nullif(parts.clock, ''), '0:00'), parts.half);
+
+        -- A macro works its argument out at each use, but a lambda only once.
+        CREATE OR REPLACE MACRO from_parts(split) AS list_transform(
+            [split], lambda parts: with_offset(moment_of(parts), parts.utc_offset, parts.zone_name)
+        )[1];
 
         CREATE OR REPLACE MACRO stamp(text) AS CASE
             WHEN regexp_full_match(text, '\d{{4}}-\d\d-\d\d[ T]\d\d:\d\d(:\d\d(\.\d+)?)?')
@@ -74,13 +93,21 @@ def define_stamp(loaded: Loaded, order: DateOrder | None) -> None:
                     ELSE from_parts(regexp_extract(
                         {respelt},
                         '^(.*?)(?:[ T]{_CLOCK})?$',
-                        ['day', 'clock', 'half', 'utc_offset']
+                        ['day', 'clock', 'half', 'utc_offset', 'zone_name']
                     ))
                 END
             )
         END;
         """
     )
+
+
+def _abbreviations(timezone: str) -> dict[str, int]:
+    """The zone's names, such as EST and EDT, with their offsets in seconds. None may have had two offsets."""
+    moments = [datetime(year, month, 15, tzinfo=ZoneInfo(timezone)) for year in range(2000, 2040) for month in (1, 7)]
+    pairs = {(moment.tzname() or "", int((moment.utcoffset() or timedelta()).total_seconds())) for moment in moments}
+    names = [name for name, _ in pairs]
+    return {name.upper(): seconds for name, seconds in sorted(pairs) if name.isalpha() and names.count(name) == 1}
 
 
 def _usual_spellings(date: str) -> str:

@@ -3,6 +3,8 @@
 from enum import Enum, IntEnum
 
 MAX_ROW_BYTES = 2_000_000
+MUCH = 0.2
+"""The share of a table or a column whose loss gets a warning."""
 
 
 class Fault(IntEnum):

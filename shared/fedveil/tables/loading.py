@@ -5,7 +5,7 @@ import re
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
@@ -65,6 +65,13 @@ class Table:
     _wanted: Wanted
     _types: list[str]
     _positions: dict[str, list[int]]
+    used: dict[str, str] = field(default_factory=dict)
+    """The header of each role whose value has been asked for."""
+
+    def rivals(self, role: str) -> list["Table"]:
+        """The table as it would read if each other column with one of the role's usual headers had that role."""
+        others = [n for n in self._wanted.candidates(self.headers)[role] if n not in self._positions[role]]
+        return [replace(self, _positions=self._positions | {role: [n]}, used={}) for n in others]
 
     def has(self, *roles: str) -> bool:
         return all(role in self._positions for role in roles)
@@ -86,6 +93,7 @@ class Table:
             raise FedveilError(
                 f"{self.path} has more than one column named {self.header_of(role)!r}. Rename all but one."
             )
+        self.used[role] = self.headers[position]
         return f"#{position + 1}"
 
     def text(self, role: str) -> str:

@@ -101,6 +101,17 @@ def find_repeats(
     return is_repeat
 
 
+def later_copies(keys: Keys, is_usable: Mask) -> Mask:
+    """The usable rows whose key an earlier usable row has."""
+    is_copy, rising = np.zeros(len(keys), bool), np.sort(keys[is_usable])
+    # To sort the keys alone is far quicker than to sort their places, and most tables have no copies.
+    if (rising[1:] == rising[:-1]).any():
+        rows = np.flatnonzero(is_usable)
+        is_copy[rows] = True
+        is_copy[rows[np.unique(keys[rows], return_index=True)[1]]] = False
+    return is_copy
+
+
 def _distinct(keys: Keys) -> Keys:
     keys = np.sort(keys)
     return np.append(keys[:1], keys[1:][keys[1:] != keys[:-1]])

@@ -129,6 +129,11 @@ class Grid(Cells):
 
     def sift(self, trips: Trips, coverage: Coverage = ALWAYS_OPEN) -> tuple[Mask, Counter[str]]:
         """Which trips `locate` counts, and why it leaves the others out."""
+        is_used, reasons = self.reasons(trips, coverage)
+        return is_used, +Counter({reason: int(rows.sum()) for reason, rows in reasons.items()})
+
+    def reasons(self, trips: Trips, coverage: Coverage) -> tuple[Mask, dict[str, Mask]]:
+        """Which trips `locate` counts, and which it leaves out for each reason."""
         is_open = self.open_slots(coverage)
         is_used = np.any([is_counted for _, is_counted in self._events(trips, is_open)], axis=0)
         in_period, in_open_slot = self.in_period(trips.times), self._in_open_slot(trips.times, is_open)
@@ -137,7 +142,7 @@ class Grid(Cells):
             "in a declared gap": in_period & ~in_open_slot,
             "outside the area": in_open_slot & ~is_used,
         }
-        return is_used, +Counter({reason: int(rows.sum()) for reason, rows in reasons.items()})
+        return is_used, reasons
 
     def levels(self, counts: Integers | NDArray[np.float32]) -> Integers:
         return np.digitize(counts, self.spec.level_starts)

@@ -29,6 +29,8 @@ class Overview:
     export: Export
     trips: Trips
     dropped: Counter[str]
+    examples: dict[str, str]
+    """For each reason, where its first row lies."""
     plane: Cells
     cell_of_trip: Integers
     suggested_area: Area
@@ -38,8 +40,11 @@ class Overview:
     def of(export: Export, coverage: Coverage, cell_metres: int, grid: Grid | None) -> "Overview":
         """On the job's grid if there is one, and else on cells around the trips."""
         trips = export.trips
-        is_used, dropped = grid.sift(trips, coverage) if grid else _sift(trips, coverage)
-        dropped += export.dropped
+        is_used, reasons = grid.reasons(trips, coverage) if grid else _reasons(trips, coverage)
+        dropped = Counter({reason: int(rows.sum()) for reason, rows in reasons.items()}) + export.dropped
+        examples = export.sieve.examples | {
+            reason: export.place_of(int(rows.argmax())) for reason, rows in reasons.items() if rows.any()
+        }
         if not is_used.any():
             raise FedveilError(f"No trip is left. Rows left out: {describe_dropped(dropped)}.")
         trips = trips if is_used.all() else trips.select(is_used)
@@ -48,12 +53,13 @@ class Overview:
         area = _area_around(sample)
         plane = grid or Cells(area, cell_metres, margin=_MARGIN_METRES // cell_metres)
         cells = plane.cell_of(trips.lat, trips.lon)
-        return Overview(export, trips, dropped, plane, cells, area, _suggest_coverage(export.trips.times, coverage))
+        suggested = _suggest_coverage(export.trips.times, coverage)
+        return Overview(export, trips, dropped, examples, plane, cells, area, suggested)
 
 
-def _sift(trips: Trips, coverage: Coverage) -> tuple[Mask, Counter[str]]:
+def _reasons(trips: Trips, coverage: Coverage) -> tuple[Mask, dict[str, Mask]]:
     if not len(trips):
-        return np.zeros(0, bool), Counter()
+        return np.zeros(0, bool), {}
     in_gap = np.zeros(len(trips), bool)
     for start, end in coverage.spans_without_records():
         if start != end:
@@ -61,8 +67,7 @@ def _sift(trips: Trips, coverage: Coverage) -> tuple[Mask, Counter[str]]:
     is_far = np.zeros(len(trips), bool)
     for degrees in (trips.lat, trips.lon):
         is_far |= np.abs(degrees - np.quantile(degrees, 0.5, method="lower")) > _FURTHEST_DEGREES
-    counts = {"in a declared gap": in_gap.sum(), "far from all other trips": (is_far & ~in_gap).sum()}
-    return ~(in_gap | is_far), +Counter({reason: int(count) for reason, count in counts.items()})
+    return ~(in_gap | is_far), {"in a declared gap": in_gap, "far from all other trips": is_far & ~in_gap}
 
 
 def _area_around(trips: Trips) -> Area:

@@ -87,7 +87,7 @@ class TaxiSimulation:
         dropped = sum((reasons for _, reasons in sifted.values()), export.dropped + outside)
         dropped += Counter({"of other sites": len(inside) - sum(map(len, self._trips.values()))})
         used = f"{sum(self._trips_used.values()):,} trips in {len(used_cells):,} cells"
-        self.notes = [f"{used}. Rows left out: {describe_dropped(dropped)}.", *export.notes]
+        self.notes = [f"{used}. Rows left out: {describe_dropped(dropped)}.", *export.notes, *export.warnings]
         self.notes += [
             f"{site} has no trips in the {spec.evaluate_on} hours: it trains, but is not scored."
             for site in self.sites

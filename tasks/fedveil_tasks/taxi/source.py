@@ -1,5 +1,6 @@
 """A taxi company's [datasets.NAME] table: how to read its export, and when it has no records."""
 
+import logging
 from collections.abc import Mapping
 from datetime import date, datetime
 from pathlib import Path
@@ -12,10 +13,12 @@ from fedveil.plugin.source import Source
 from fedveil_tasks.taxi.reading.format import TripFormat
 from fedveil_tasks.taxi.spec import Timezone
 
+log = logging.getLogger(__name__)
+
 DEFAULT_STALE_HOURS = 3.0
 
 # A trip's budget goes by its pickup. These say when that was, or which row of a trace or of events it is.
-_PINNED_KEYS = ("times_in_utc", "header", "values", "vehicle_per_file")
+_PINNED_KEYS = ("times_in_utc", "header", "values", "vehicle_per_file", "value_labels")
 _PINNED_ROLES = ("pickup_time", "pickup_date", "time", "date", "am_pm", "vehicle", "occupied", "event")
 
 
@@ -78,6 +81,13 @@ class TaxiSource(Source, TripFormat, Coverage):
         return [*filter(None, (self.zones, self.traces))]
 
     def inspect(self) -> Self:
+        inspected, warnings = self.examine()
+        for warning in warnings:
+            log.warning("%s", warning)
+        return inspected
+
+    def examine(self) -> tuple[Self, list[str]]:
         from fedveil_tasks.taxi.reading.export import inspect_trips
 
-        return self.model_copy(update={"date_order": inspect_trips(self.path, self, self.timezone).date_order})
+        export = inspect_trips(self.path, self, self.timezone)
+        return self.model_copy(update={"date_order": export.date_order}), export.warnings

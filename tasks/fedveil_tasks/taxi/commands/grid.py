@@ -74,7 +74,10 @@ def show_grid(
         "cell_metres": overview.plane.metres,
         "timezone": timezone,
         "suggested": {"area": overview.suggested_area, **dict(overview.suggested)},
+        "examples": overview.examples,
+        "columns": export.headers,
         "notes": notes,
+        "warnings": export.warnings,
     }
     if map_file:
         write_output(map_file, render_map(export_view(overview, file.name)).encode(errors="replace"))
@@ -99,12 +102,16 @@ def _print_facts(facts: Mapping[str, Any], overview: Overview) -> None:
         [
             ("Rows read", f"{facts['rows_read']:,}, as {facts['rows_are']}"),
             ("Trips used", f"{facts['trips_used']:,}"),
-            *(("Left out", f"{count:,}: {reason}") for reason, count in facts["dropped"].items()),
+            *(
+                ("Left out", f"{count:,}: {reason} (first in {facts['examples'][reason]})")
+                for reason, count in facts["dropped"].items()
+            ),
             ("Cells", f"{facts['cells']:,} with a pickup, of {facts['cell_metres']:,} m"),
             ("Pickups", f"{first} to {last}"),
+            *(("Column", f"{role} from {', '.join(map(repr, own))}") for role, own in facts["columns"].items()),
         ]
     )
-    for note in facts["notes"]:
+    for note in (*facts["notes"], *facts["warnings"]):
         say(note)
     area, coverage = overview.suggested_area, overview.suggested
     say("\nA job with this area would hold nearly all the trips:")

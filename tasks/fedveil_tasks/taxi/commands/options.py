@@ -28,6 +28,7 @@ class TripReading(FileReading):
     times_in_utc: Annotated[bool, option(_TRIPS, "Times without an offset are UTC, not local.", "--times-in-utc")] = (
         False
     )
+    point_order: Annotated[str | None, option(_TRIPS, "In a point: lat-lon or lon-lat.", metavar="ORDER")] = None
     zones: Annotated[Path | None, option(_TRIPS, "Centroids or GeoJSON, for zone ids.", metavar="FILE")] = None
     zone_column: Annotated[str | None, option(_TRIPS, "The zones' id, in that file.", metavar="NAME")] = None
     traces: Annotated[Path | None, option(_TRIPS, "GPS fixes that locate the rows.", metavar="FILE")] = None
@@ -39,7 +40,7 @@ class TripReading(FileReading):
             "values": dict(pairs("--value", "MEANING=WORD", self.value)),
             "trace_columns": dict(pairs("--trace-column", "ROLE=HEADER", self.trace_column)),
         }
-        same = self.given("times_in_utc", "zones", "zone_column", "traces", "vehicle_per_file")
+        same = self.given("times_in_utc", "point_order", "zones", "zone_column", "traces", "vehicle_per_file")
         return super().keys() | non_empty(tables) | same
 
 

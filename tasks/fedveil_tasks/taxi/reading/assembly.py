@@ -1,6 +1,5 @@
 """Makes trips of loaded rows. A bad value drops its own row, under a reason, and never stops the reading."""
 
-from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,40 +7,22 @@ import numpy as np
 from fedveil.tables.date_order import out_of_order
 from fedveil.tables.faults import Fault
 from fedveil.tables.loading import Loaded
-from fedveil.tables.repeats import Keys, find_repeats
+from fedveil.tables.repeats import Keys, find_repeats, later_copies
 from fedveil_tasks.taxi.reading import traces
 from fedveil_tasks.taxi.reading.clock import Stamps
 from fedveil_tasks.taxi.reading.format import TripFormat
 from fedveil_tasks.taxi.reading.selection import START_ROLES, RowKind
+from fedveil_tasks.taxi.reading.sieve import Sieve
 from fedveil_tasks.taxi.reading.times import read_stamps
 from fedveil_tasks.taxi.reading.traces import JOIN_SECONDS, NO_ROW, Fixes, Rows
 from fedveil_tasks.taxi.reading.zones import Zones
 from fedveil_tasks.taxi.trips import Degrees, Mask, Times, Trips
 
+UNKNOWN_ZONE = "a zone that is not among the zones"
 _NO_TIME = np.datetime64("NaT", "s")
-_POSITIONS_SHOWN = 5
+SAME_TRIP = "a repeat of another row's trip id, time and place"
 # Odd, with its bits well mixed.
 _KEY_FACTOR = np.uint64(0x9E3779B97F4A7C15)
-
-
-class Sieve:
-    """Counts each row under the first reason that drops it."""
-
-    def __init__(self, rows: int) -> None:
-        self.kept = np.ones(rows, bool)
-        self.dropped: Counter[str] = Counter()
-        self.notes: list[str] = []
-        """Where the rows with a fault are. They never quote one."""
-
-    def point_out(self, cause: str, rows: Mask) -> None:
-        if len(numbers := np.flatnonzero(rows) + 1):
-            shown = ", ".join(map(str, numbers[:_POSITIONS_SHOWN])) + ", ..." * (len(numbers) > _POSITIONS_SHOWN)
-            self.notes.append(f"{len(numbers):,} row(s) with {cause} (number {shown}).")
-
-    def drop(self, reason: str, rows: Mask) -> None:
-        if count := np.count_nonzero(self.kept & rows):
-            self.dropped[reason] += int(count)
-            self.kept &= ~rows
 
 
 @dataclass(frozen=True)
@@ -77,11 +58,8 @@ class Assembly:
         if "site" in loaded.columns:
             sieve.drop("no site name", loaded.fetch("site ISNULL"))
         places, local_times = self._places(loaded, "start"), stamps.on_wall_clock(self.timezone)
-        if len(loaded.parts) > 1:
-            keys, order = _keys_of(loaded, local_times, places), self.layout.date_order
-            repeats = find_repeats(loaded, keys, sieve.kept, order, keyed_roles=START_ROLES)
-            sieve.point_out(f"{Fault.REPEAT.cause}, which counts once", repeats)
-            sieve.drop(Fault.REPEAT.cause, repeats)
+        if len(loaded.parts) > 1 or "trip_id" in loaded.columns:
+            self._drop_repeats(loaded, _keys_of(loaded, local_times, places), sieve)
         if kind != RowKind.TRIPS or fixes is not None:
             vehicles, times = self._vehicles_and_times(loaded, stamps, sieve)
             places = _joined(places, fixes, vehicles, times)
@@ -99,12 +77,24 @@ class Assembly:
         has_end = np.False_ if ends is None else ~np.isnat(ends.times) & ~np.isnan(ends.lat)
         for reason, rows in places.problems.items():
             sieve.drop(reason, rows & ~has_end)
+        if ends is not None:
+            sieve.point_out("a pickup, but no drop-off that can be read", sieve.kept & ~has_end)
         trips = Trips(starts.times, starts.lat, starts.lon, ends)
         return trips if sieve.kept.all() else trips.select(sieve.kept), np.flatnonzero(sieve.kept), sieve
 
+    def _drop_repeats(self, loaded: Loaded, keys: Keys, sieve: Sieve) -> None:
+        """A trip that counted twice would be protected less."""
+        if "trip_id" in loaded.columns:
+            # An id alone is not enough, because some exports begin theirs again with each day or file.
+            ids = loaded.ids("trip_id")
+            sieve.pass_over(SAME_TRIP, later_copies(keys ^ ids, sieve.kept & (ids != 0)))
+        repeats = find_repeats(loaded, keys, sieve.kept, self.layout.date_order, keyed_roles=START_ROLES)
+        sieve.point_out(f"{Fault.REPEAT.cause}, which counts once", repeats)
+        sieve.pass_over(Fault.REPEAT.cause, repeats)
+
     def _sieve(self, loaded: Loaded, stamps: Stamps) -> Sieve:
         """A sieve that has dropped the rows with a fault, and those without a time."""
-        sieve = Sieve(len(stamps.values))
+        sieve = Sieve(len(stamps.values), loaded.locator())
         for fault, rows in loaded.faults().items():
             sieve.point_out(fault.cause, rows)
             if fault > 0:
@@ -135,7 +125,7 @@ class Assembly:
         return Trips(stamps.on_wall_clock(self.timezone), places.lat, places.lon)
 
     def _stamps(self, loaded: Loaded, end: str) -> Stamps:
-        stamps = read_stamps(loaded, end, self.layout.date_order, in_utc=self.layout.times_in_utc)
+        stamps = read_stamps(loaded, end, self.layout.date_order, self.timezone, in_utc=self.layout.times_in_utc)
         self.has_seen_utc |= bool(stamps.is_utc.any())
         return stamps
 
@@ -157,7 +147,7 @@ class Assembly:
             if self.zones is not None:
                 lat[is_missing], lon[is_missing] = self.zones.centroids_of(ids[is_missing])
                 is_missing = np.isnan(lat)
-            problems["a zone that is not among the zones"] = is_missing & (ids != 0)
+            problems[UNKNOWN_ZONE] = is_missing & (ids != 0)
         return _Places(lat, lon, problems | {"position 0, 0": is_missing & is_zero, "no readable position": is_missing})
 
 
@@ -197,5 +187,6 @@ def _pair(
     is_pickup, partners = np.zeros(len(flags), bool), np.full(len(flags), NO_ROW)
     is_pickup[rows[firsts]] = True
     partners[rows[firsts]] = np.where(lasts == NO_ROW, NO_ROW, rows[lasts])
-    sieve.drop("a fix that begins no trip" if kind == RowKind.FIXES else "a drop-off, which begins no trip", ~is_pickup)
+    reason = "a fix that begins no trip" if kind == RowKind.FIXES else "a drop-off, which begins no trip"
+    sieve.pass_over(reason, ~is_pickup)
     return partners

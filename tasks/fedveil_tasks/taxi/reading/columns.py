@@ -40,6 +40,7 @@ USUAL_HEADERS: dict[str, list[str]] = {
     **_headers_of("pickup", _PICKUP, "乗車"),
     **_headers_of("dropoff", _DROPOFF, "降車"),
     "trip_seconds": ["trip_seconds", "trip_time_in_secs", "duration_seconds", "trip_duration_seconds"],
+    "trip_id": ["trip_id", "trip_uuid", "ride_id", "journey_id", "unique_key", "booking_id", "order_id"],
     "polyline": ["polyline", "linestring", "trajectory"],
     # Of a fix or an event, or of a pickup where the file has no other end.
     "time": [

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -15,9 +15,20 @@ from fedveil.tables.faults import Scrutiny
 from fedveil.tables.format import DateOrder
 from fedveil.tables.loading import Loaded, connect, explaining, load
 from fedveil_tasks.taxi.reading.assembly import Assembly
-from fedveil_tasks.taxi.reading.checks import advice_for, refuse_other_rows, require_places, require_zones
+from fedveil_tasks.taxi.reading.axes import sample_positions
+from fedveil_tasks.taxi.reading.checks import (
+    advice_for,
+    doubts_of_positions,
+    doubts_of_trip_ids,
+    refuse_other_rows,
+    refuse_rivals,
+    refuse_swapped_axes,
+    require_places,
+    require_zones,
+)
 from fedveil_tasks.taxi.reading.format import TripFormat
 from fedveil_tasks.taxi.reading.selection import ExportSelection, RowKind, wanted_in_export, wanted_in_traces
+from fedveil_tasks.taxi.reading.sieve import Sieve
 from fedveil_tasks.taxi.reading.times import require_clock
 from fedveil_tasks.taxi.reading.traces import Rows
 from fedveil_tasks.taxi.reading.zones import Zones, read_zones
@@ -37,6 +48,11 @@ class Export:
     """Whether some were converted to the zone."""
     zones: Zones | None
     notes: list[str]
+    warnings: list[str]
+    """That much is lost, or may be misread. A job looks for neither."""
+    headers: dict[str, list[str]]
+    """The headers that are read, by role."""
+    sieve: Sieve
     site_names: list[str] = field(default_factory=list)
     site_of_trip: Rows = field(default_factory=lambda: np.zeros(0, np.int64))
     """Positions in `site_names`. Both are empty unless a site column was asked for."""
@@ -44,6 +60,10 @@ class Export:
     @property
     def rows_read(self) -> int:
         return len(self.trips) + self.dropped.total()
+
+    def place_of(self, trip: int) -> str:
+        """Where the row of this trip's pickup lies."""
+        return self.sieve.locator.place_of(int(np.flatnonzero(self.sieve.kept)[trip]) + 1)
 
 
 def read_trips(path: Path, layout: TripFormat, timezone: str, *, with_dropoffs: bool = False) -> Export:
@@ -59,16 +79,22 @@ def examine_trips(
 
 
 def inspect_trips(path: Path, layout: TripFormat, timezone: str, *, with_dropoffs: bool = False) -> Export:
-    """For a service, whose log tells its operator what was read. A file that is of no use is only warned of."""
+    """For a service, whose log tells its operator what was read. A file that is of no use is only warned of.
+
+    The caller passes the export's `warnings` on.
+    """
     export = _read(path, layout, timezone, None, with_dropoffs, Scrutiny.SITE)
-    log.info("%s holds %d trips; rows left out: %s", path, len(export.trips), describe_dropped(export.dropped))
+    left_out = describe_dropped(export.dropped, export.sieve.examples)
+    log.info("%s holds %d trips; rows left out: %s", path, len(export.trips), left_out)
     for note in export.notes:
         log.info("%s", note)
     return export
 
 
-def describe_dropped(dropped: Counter[str]) -> str:
-    return "; ".join(f"{reason}: {count:,}" for reason, count in dropped.most_common() if count) or "none"
+def describe_dropped(dropped: Counter[str], examples: Mapping[str, str] | None = None) -> str:
+    first = {reason: f" (first in {place})" for reason, place in (examples or {}).items()}
+    counts = (f"{reason}: {count:,}{first.get(reason, '')}" for reason, count in dropped.most_common() if count)
+    return "; ".join(counts) or "none"
 
 
 def _read(
@@ -86,8 +112,9 @@ def _read(
             wanted = wanted_in_traces(layout)
             tables.append(load(database, "traces", layout.traces, wanted, plain, selection.of_traces, scrutiny))
         kind = selection.kind or RowKind.TRIPS
+        warnings: list[str] = []
         if examine:
-            with _advising(scrutiny):
+            with _advising(scrutiny, warnings):
                 require_places(path, loaded, selection, layout)
                 require_clock(path, loaded)
             if "start_lat" not in loaded.columns:
@@ -98,46 +125,82 @@ def _read(
                 vote.count(layout.traces, tables[1], "start_text")
             vote.require_order(scrutiny)
             layout = layout.model_copy(update={"date_order": vote.order})
-            refuse_other_rows(path, loaded, selection, layout)
+            refuse_other_rows(path, loaded, selection, layout, timezone)
+            with _advising(scrutiny, warnings):
+                refuse_rivals(path, loaded, selection, layout, timezone, zones)
+            warnings += _look_at_positions(path, tables, selection, layout, timezone, zones, scrutiny)
 
         assembly, fixes = Assembly(layout, timezone, zones), None
-        notes = [f"{file} is no table, and was not read." for table in tables for file in table.skipped_files[:5]]
+        notes = [note for table in tables for note in table.describe_skipped_files()]
         notes += selection.notes
         if layout.traces:
             fixes, sieve = assembly.fixes(tables[1])
-            notes.append(
-                f"The traces hold {len(fixes.keys):,} fixes. Rows left out: {describe_dropped(sieve.dropped)}."
-            )
+            left_out = describe_dropped(sieve.dropped, sieve.examples)
+            notes.append(f"The traces hold {len(fixes.keys):,} fixes. Rows left out: {left_out}.")
+            warnings += sieve.losses("the traces") if examine else []
             notes += [f"In the traces: {note}" for note in sieve.notes]
         trips, rows, sieve = assembly.trips(loaded, kind, fixes, with_dropoffs=with_dropoffs)
         notes += sieve.notes
         if examine and sieve.dropped and not len(trips):
-            advice = advice_for(sieve.dropped.most_common(1)[0][0], loaded, kind)
-            with _advising(scrutiny):
+            advice = advice_for(sieve.dropped.most_common(1)[0][0], loaded, kind, zones)
+            with _advising(scrutiny, warnings):
                 raise FedveilError(
                     f"{path} has no usable trip. Rows left out: {describe_dropped(sieve.dropped)}. {advice}".strip()
                 )
+        elif examine:
+            warnings += [*sieve.losses("the export"), *doubts_of_trip_ids(loaded, sieve)]
         if with_dropoffs and trips.dropoffs is None:
             raise FedveilError(
                 f"The job counts drop-offs, but {path} lacks their time or place. Name dropoff_time or trip_seconds, "
                 "and dropoff_lat and dropoff_lon or dropoff_zone, under `columns` or with --column."
             )
-        export = Export(trips, sieve.dropped, kind, layout.date_order, assembly.has_seen_utc, zones, notes)
+        export = Export(
+            trips,
+            sieve.dropped,
+            kind,
+            layout.date_order,
+            assembly.has_seen_utc,
+            zones,
+            notes,
+            warnings,
+            selection.headers,
+            sieve,
+        )
         if site_column:
             sites, numbers = _read_sites(loaded)
             return replace(export, site_names=sites, site_of_trip=numbers[rows])
         return export
 
 
+def _look_at_positions(
+    path: Path,
+    tables: list[Loaded],
+    selection: ExportSelection,
+    layout: TripFormat,
+    timezone: str,
+    zones: Zones | None,
+    scrutiny: Scrutiny,
+) -> list[str]:
+    """An order that the operator has stated stands, with a warning."""
+    warnings: list[str] = []
+    if not (layout.point_order or {"pickup_lat", "lat"} & layout.columns.keys()):
+        with _advising(scrutiny, warnings):
+            refuse_swapped_axes(path, tables[0], selection, timezone)
+    positions = {} if warnings else {path: sample_positions(tables[0])}
+    positions |= {layout.traces: sample_positions(tables[1])} if layout.traces else {}
+    positions |= {layout.zones: (zones.lat, zones.lon)} if layout.zones and zones else {}
+    return [*warnings, *doubts_of_positions(positions, timezone)]
+
+
 @contextmanager
-def _advising(scrutiny: Scrutiny) -> Iterator[None]:
-    """For checks that one row can decide. They stop a person's command, and are only a warning in a service's log."""
+def _advising(scrutiny: Scrutiny, warnings: list[str]) -> Iterator[None]:
+    """For checks that one row can decide. They stop a person's command, and are only a warning to a service."""
     try:
         yield
     except FedveilError as error:
         if scrutiny is Scrutiny.PERSON:
             raise
-        log.warning("%s", error)
+        warnings.append(str(error))
 
 
 def _read_sites(loaded: Loaded) -> tuple[list[str], Rows]:

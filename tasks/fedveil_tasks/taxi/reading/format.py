@@ -1,5 +1,6 @@
 """The keys that say how an export of trips was saved."""
 
+from operator import not_
 from typing import Literal
 
 from pydantic import Field, field_validator
@@ -16,6 +17,8 @@ class TripFormat(TableFormat):
     """The file's own words for these, where they are none of the usual ones."""
     date_order: DateOrder | None = None
     times_in_utc: bool = False
+    point_order: Literal["lat-lon", "lon-lat"] | None = Field(default=None, exclude_if=not_)
+    """Of a point or a polyline. If it is not stated, WKT and square brackets have the longitude first."""
     zones: OptionalPath = None
     zone_column: Label | None = None
     traces: OptionalPath = None

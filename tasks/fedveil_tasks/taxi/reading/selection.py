@@ -1,7 +1,10 @@
 """Decides from a table's header what its rows are, and which columns to load."""
 
+import re
+from collections.abc import Mapping
 from enum import StrEnum
 from itertools import count
+from typing import NamedTuple
 
 from fedveil.errors import FedveilError
 from fedveil.tables.headers import Wanted, simplify
@@ -17,6 +20,12 @@ START_ROLES = (
     *(("pickup_time", "time"), ("pickup_date", "date"), ("am_pm",)),
     *(("pickup_lat", "lat", "pickup_point"), ("pickup_lon", "lon")),
 )
+_START_TIME = ("pickup_time", "time"), ("pickup_date", "date")
+_START_PREFIXES = ("pickup_", "")
+_END_ROLES = (*(role for role in names.USUAL_HEADERS if role.startswith("dropoff_")), "trip_seconds", "polyline")
+_RIVALLED_ROLES = ("pickup_time", "time", "pickup_lat", "lat", "pickup_zone", "zone")
+# A header that says how it differs from the one that is read.
+_SAME_THING = re.compile(r"(utc|local|hour)$|centroid")
 _WALL_CLOCK_TYPES = ("TIMESTAMP", "TIMESTAMP_S", "TIMESTAMP_MS", "TIMESTAMP_NS")
 _NUMBER = r"(-?\d+(?:\.\d+)?)"
 _PAIR = rf"{_NUMBER}[ ,]+{_NUMBER}"
@@ -26,6 +35,14 @@ class RowKind(StrEnum):
     TRIPS = "trips"
     EVENTS = "pickups and drop-offs"
     FIXES = "GPS fixes"
+
+
+class Rival(NamedTuple):
+    """Two headers of one table that could both have a role."""
+
+    role: str
+    chosen: str
+    other: str
 
 
 def wanted_in_export(layout: TripFormat, site_column: str | None) -> Wanted:
@@ -48,11 +65,16 @@ class ExportSelection:
         self._with_dropoffs = with_dropoffs
         # Whoever names the pickup's time has said that the rows are trips.
         self._with_hints = with_hints and "pickup_time" not in layout.columns
+        self._with_rivals = with_hints
         self._file_numbers = count(1)
         self.kind: RowKind | None = None
         self.place_headers: list[str] = []
         self.notes: list[str] = []
         self.hint_headers: dict[str, str] = {}
+        self.headers: dict[str, list[str]] = {}
+        """The headers that are read, by role. A role in the traces is such as traces.lat."""
+        self.rivals: dict[str, Rival] = {}
+        """By the prefix under which each is loaded."""
 
     def __call__(self, table: Table) -> dict[str, str]:
         layout = self._layout
@@ -72,10 +94,10 @@ class ExportSelection:
             )
         self.kind = kind
 
-        columns = _time(table, "start", ("pickup_time", "time"), ("pickup_date", "date"))
+        columns = _time(table, "start", *_START_TIME)
         if not columns:
             raise table.lacks("pickup_time")
-        columns |= self._place(table, "start", ("pickup_", ""))
+        columns |= self._place(table, "start", _START_PREFIXES)
         if not (layout.traces or {"start_lat", "start_zone"} & columns.keys()):
             raise table.lacks(
                 "pickup_lat",
@@ -90,7 +112,13 @@ class ExportSelection:
             columns["flag"] = _is_occupied(table, "occupied")
         elif kind == RowKind.EVENTS:
             columns["flag"] = _is_pickup(table, event or "event")
-        else:
+        elif table.has("trip_id"):
+            columns["trip_id"] = _trip_id(table)
+        # Whether or not drop-offs are read now, so that one confirmation holds for every job.
+        ends = {role: table.header_of(role) for role in _END_ROLES if kind == RowKind.TRIPS and table.has(role)}
+        self._note_headers({role: header for role, header in table.used.items() if role != "site"} | ends)
+        columns |= self._rivals(table) if self._with_rivals else {}
+        if kind == RowKind.TRIPS:
             columns |= self._dropoff(table) if self._with_dropoffs else {}
             columns |= self._hints(table, says_pickup) if self._with_hints else {}
         return columns
@@ -103,7 +131,32 @@ class ExportSelection:
         place = {"start_lat": table.number("lat"), "start_lon": table.number("lon")}
         if not table.has("vehicle"):
             raise table.lacks("vehicle", "Name it under `trace_columns`, or pass --trace-column vehicle=HEADER.")
-        return columns | place | {"vehicle": f"id_of({table.value('vehicle')})"}
+        columns |= place | {"vehicle": f"id_of({table.value('vehicle')})"}
+        self._note_headers({f"traces.{role}": header for role, header in table.used.items()})
+        return columns
+
+    def _note_headers(self, headers: Mapping[str, str]) -> None:
+        for role, header in headers.items():
+            if header not in self.headers.setdefault(role, []):
+                self.headers[role].append(header)
+
+    def _rivals(self, table: Table) -> dict[str, str]:
+        """Loads the other columns that could be a row's time or place, to see whether it matters which is read."""
+        columns: dict[str, str] = {}
+        for role in filter(table.used.__contains__, _RIVALLED_ROLES):
+            for other in table.rivals(role):
+                rival = Rival(role, table.header_of(role), other.header_of(role))
+                if _SAME_THING.search(simplify(rival.other)):
+                    continue
+                prefix = next((key for key, each in self.rivals.items() if each == rival), f"rival{len(self.rivals)}")
+                self.rivals[prefix] = rival
+                if role.endswith("time"):
+                    columns |= _time(other, prefix, *_START_TIME)
+                elif role.endswith("lat"):
+                    columns[f"{prefix}_lat"] = other.number(role)
+                else:
+                    columns[f"{prefix}_zone"] = f"id_of({other.value(role)})"
+        return columns
 
     def _hints(self, table: Table, says_pickup: bool) -> dict[str, str]:
         hints = {}
@@ -135,11 +188,13 @@ class ExportSelection:
             columns = {f"{end}_lat": table.number(used[0]), f"{end}_lon": table.number(used[1])}
         elif shape := table.first_of(f"{prefixes[0]}point", "polyline"):
             used, text = [shape], table.text(shape)
-            pair = rf"^[^\d-]*{_PAIR}" if end == "start" else rf"{_PAIR}[\]) ]*$"
+            pair = rf"^(?:(?i:SRID)=\d+;)?[^\d-]*{_PAIR}" if end == "start" else rf"{_PAIR}[\]) ]*$"
             first, second = (f"try_cast(regexp_extract({text}, '{pair}', {n}) AS DOUBLE)" for n in (1, 2))
             # GeoJSON and WKT put the longitude first. People, who write no brackets or round ones, do not.
+            order = self._layout.point_order
+            is_lon_first = str(order == "lon-lat") if order else rf"regexp_matches({text}, '^[\[A-Za-z]')"
             columns = {
-                f"{end}_{name}": rf"CASE WHEN regexp_matches({text}, '^[\[A-Za-z]') THEN {a} ELSE {b} END"
+                f"{end}_{name}": f"CASE WHEN {is_lon_first} THEN {a} ELSE {b} END"
                 for name, a, b in (("lat", second, first), ("lon", first, second))
             }
         zone = table.first_of(*(f"{prefix}zone" for prefix in prefixes))
@@ -188,6 +243,15 @@ def _time(table: Table, end: str, clocks: tuple[str, ...], days: tuple[str, ...]
     if end == "start" and table.has("am_pm"):
         text = f"{text} || coalesce(' ' || {table.text('am_pm')}, '')"
     return {f"{end}_text": text} | says_utc
+
+
+def _trip_id(table: Table) -> str:
+    """A hash of the id, and of the vehicle in case each numbers its own trips. It is NULL where there is no id."""
+    text = table.text("trip_id")
+    vehicle = f", id_of({table.value('vehicle')})" if table.has("vehicle") else ""
+    # A spreadsheet turns many long ids into one 1.37E+18.
+    is_none = rf"regexp_full_match({text}, '(?i)0*|-1?|\?|n/?a|nan|null|none|unknown|\\N|\d[.,]\d+E\+\d+')"
+    return f"CASE WHEN NOT {is_none} THEN hash(id_of({table.value('trip_id')}){vehicle}) END"
 
 
 def _is_occupied(table: Table, role: str) -> str:

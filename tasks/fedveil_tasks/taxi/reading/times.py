@@ -13,9 +13,9 @@ from fedveil_tasks.taxi.reading.clock import Stamps
 _NOT_A_TIME = np.iinfo(np.int64).min
 
 
-def read_stamps(loaded: Loaded, end: str, order: DateOrder | None, *, in_utc: bool) -> Stamps:
+def read_stamps(loaded: Loaded, end: str, order: DateOrder | None, timezone: str, *, in_utc: bool) -> Stamps:
     """Each row by itself. Without an `order`, 01/02/2019 and 13/02/2019 alike are NaT."""
-    define_stamp(loaded, order)
+    define_stamp(loaded, order, timezone)
     readings = {f"{end}_wall": "wall({})", f"{end}_utc": "utc({})", f"{end}_text": "stamp({})"}
     cases = [f"WHEN {name} NOTNULL THEN {sql.format(name)}" for name, sql in readings.items() if name in loaded.columns]
     # One number for the seconds and whether they are UTC, so that the text is read only once.

@@ -1,7 +1,8 @@
 """Zones, from a table of centroids or from GeoJSON. A trip in a zone lies at its centroid."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -11,25 +12,25 @@ from numpy.typing import NDArray
 from fedveil.errors import FedveilError
 from fedveil.tables.faults import Fault, Scrutiny
 from fedveil.tables.format import TableFormat
-from fedveil.tables.headers import Wanted
+from fedveil.tables.headers import Wanted, simplify
 from fedveil.tables.loading import Table, connect, explaining, load
+from fedveil_tasks.taxi.reading import zone_ids
 from fedveil_tasks.taxi.reading.format import TripFormat
+from fedveil_tasks.taxi.reading.zone_ids import FEATURE_ID, NAME_THE_COLUMN, refuse_rival_ids
 from fedveil_tasks.taxi.trips import Degrees
 
 MAX_GEOJSON_BYTES = 100 * 2**20
 _HEADERS = {
-    "id": [
-        *("location_id", "zone_id", "area_id", "area_num_1", "area_numbe", "area_number", "community_area"),
-        *("id", "code", "zone", "area", "objectid", "name"),
-    ],
+    "id": zone_ids.HEADERS,
     "name": ["name", "zone_name", "zone", "community"],
     "lat": ["lat", "latitude", "centroid_lat", "centroid_latitude", "y"],
     "lon": ["lon", "longitude", "lng", "long", "centroid_lon", "centroid_longitude", "x"],
 }
-_NAME_THE_COLUMN = "Set `zone_column` in the site's settings, or pass --zone-column."
 # Rows that share an id are parts of one zone, if they lie this close.
 _MAX_PARTS_APART = 0.1
 _OUTLINE_TOLERANCE = 0.0005
+# So many of the first columns are looked at for another id.
+_MOST_RIVALS = 50
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Zones:
     lon: Degrees
     outlines: list[NDArray[np.float64]] = field(default_factory=list)
     """Rings of longitudes and latitudes, simplified for drawing."""
+    id_header: str = ""
 
     def centroids_of(self, ids: NDArray[np.uint64]) -> tuple[Degrees, Degrees]:
         """NaN for an id that is no zone's."""
@@ -71,9 +73,10 @@ def read_zones(layout: TripFormat) -> Zones | None:
         if not table.has("lat", "lon"):
             raise table.lacks("lon" if table.has("lat") else "lat", "Give a table of centroids, or GeoJSON.")
         if not table.has("id"):
-            raise table.lacks("id", _NAME_THE_COLUMN)
+            raise table.lacks("id", NAME_THE_COLUMN)
         name = table.text(table.first_of("name") or "id")
-        return {
+        others = {f"other{n}": f"try(id_of(#{n + 1}))" for n in range(min(len(table.headers), _MOST_RIVALS))}
+        return others | {
             "id": f"id_of({table.value('id')})",
             "name": name,
             "lat": table.number("lat"),
@@ -87,7 +90,14 @@ def read_zones(layout: TripFormat) -> Zones | None:
             if fault > 0 and fault not in (Fault.FRAGMENT, Fault.HEADER):
                 raise FedveilError(f"Row {rows.argmax() + 1:,} of {path} has {fault.cause}.")
         ids, lat, lon = loaded.ids("id"), loaded.numbers("lat"), loaded.numbers("lon")
-        return _merge(path, ids, loaded.fetch("coalesce(name, '')").tolist(), lat, lon, np.ones(len(ids)), [])
+        part = loaded.parts[0]
+        header = part.headers[part.positions["id"][0]]
+        if not named:
+            axes = (*part.positions["lat"], *part.positions["lon"])
+            others = {each: n for n, each in enumerate(part.headers[:_MOST_RIVALS]) if n not in axes}
+            refuse_rival_ids(path, header, ids, {each: loaded.ids(f"other{n}") for each, n in others.items()})
+        zones = _merge(path, ids, loaded.fetch("coalesce(name, '')").tolist(), lat, lon, np.ones(len(ids)), [])
+        return replace(zones, id_header=header)
 
 
 def _read_geojson(path: Path, wanted: Wanted) -> Zones:
@@ -104,32 +114,37 @@ def _read_geojson(path: Path, wanted: Wanted) -> Zones:
         features = [feature for feature in json.loads(content)["features"] if feature.get("geometry")]
         shapes = np.array([shape(feature["geometry"]) for feature in features], object)
         rows: list[dict[str, Any]] = [
-            ({"id": feature["id"]} if "id" in feature else {}) | (feature.get("properties") or {})
+            ({FEATURE_ID: feature["id"]} if "id" in feature else {}) | (feature.get("properties") or {})
             for feature in features
         ]
-        keys = list(rows[0])
+        keys = list(dict.fromkeys(chain(rows[0], *rows)))
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError, ShapelyError):
         raise FedveilError(f"{path} is not a GeoJSON FeatureCollection with a shape for each zone.") from None
 
+    if simplify(wanted.named.get("id", "")) == "id" and FEATURE_ID in keys and "id" not in map(simplify, keys):
+        wanted = replace(wanted, named={"id": FEATURE_ID})
     positions = wanted.positions(keys)
     if "id" not in positions:
         found = ", ".join(repr(key[:40]) for key in keys[:40]) or "none"
-        raise FedveilError(f"No property in {path} is known to be the zone's id. It has: {found}. {_NAME_THE_COLUMN}")
+        raise FedveilError(f"No property in {path} is known to be the zone's id. It has: {found}. {NAME_THE_COLUMN}")
 
-    def texts(role: str) -> list[str]:
-        values = (row.get(keys[positions.get(role, positions["id"])[0]]) for row in rows)
-        return ["" if value is None else str(value).encode(errors="replace").decode() for value in values]
+    def texts(key: str) -> list[str]:
+        return ["" if row.get(key) is None else str(row[key]).encode(errors="replace").decode() for row in rows]
 
+    header = keys[positions["id"][0]]
     with connect() as database:
-        found_ids = database.execute(
-            "SELECT coalesce(id_of(id), 0) FROM unnest(?) AS ids(id)", [texts("id")]
-        ).fetchall()
+        query = "SELECT coalesce(id_of(id), 0) AS c FROM unnest(?::VARCHAR[]) AS ids(id)"
+        columns = {
+            key: np.asarray(database.execute(query, [texts(key)]).fetchnumpy()["c"], np.uint64)
+            for key in dict.fromkeys([header, *(() if wanted.named else keys[:_MOST_RIVALS])])
+        }
+    refuse_rival_ids(path, header, ids := columns[header], columns)
     centres = shapely.bounds(shapely.centroid(shapes))
     parts = shapely.get_parts(shapely.simplify(shapes, _OUTLINE_TOLERANCE))
     outlines = [shapely.get_coordinates(ring) for ring in shapely.get_rings(parts)]
     weights = np.maximum(shapely.area(shapes), 1e-12)
-    ids = np.array(found_ids, np.uint64).ravel()
-    return _merge(path, ids, texts("name"), centres[:, 1], centres[:, 0], weights, outlines)
+    names = texts(keys[positions.get("name", positions["id"])[0]])
+    return replace(_merge(path, ids, names, centres[:, 1], centres[:, 0], weights, outlines), id_header=header)
 
 
 def _merge(
@@ -143,8 +158,10 @@ def _merge(
 ) -> Zones:
     rows = np.flatnonzero((ids != 0) & (np.abs(lat) <= 90) & (np.abs(lon) <= 180))
     if not len(rows):
+        are_swapped = (ids != 0) & (np.abs(lon) <= 90) & (np.abs(lat) <= 180)
         raise FedveilError(
             f"{path} has no zone with an id and a position in degrees of latitude and longitude (WGS 84)."
+            + " The two seem to be swapped." * bool(are_swapped.any())
         )
     unique, first, zone = np.unique(ids[rows], return_index=True, return_inverse=True)
     total = np.bincount(zone, weights[rows])
@@ -152,7 +169,7 @@ def _merge(
     apart = np.hypot(lat[rows] - mean_lat[zone], lon[rows] - mean_lon[zone]) > _MAX_PARTS_APART
     if apart.any() or len(unique) < len(rows) / 2:
         name = names[rows[apart.argmax()]][:40]
-        raise FedveilError(f"In {path}, different zones such as {name!r} share an id. {_NAME_THE_COLUMN}")
+        raise FedveilError(f"In {path}, different zones such as {name!r} share an id. {NAME_THE_COLUMN}")
     return Zones(unique, [_printable(names[row]) for row in rows[first]], mean_lat, mean_lon, outlines)
 
 

@@ -125,6 +125,8 @@ class ForecastService:
         source = self._source
         written = last_changed(source.path)
         export = inspect_trips(source.path, source, spec.timezone, with_dropoffs=spec.counts_dropoffs)
+        for warning in export.warnings:
+            log.warning("%s", warning)
         return _Reading(Recent(spec, export.trips, source, written, now, self._stale_after), export.zones)
 
     def _spec_of(self, model: str) -> TaxiSpec:
