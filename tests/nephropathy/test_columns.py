@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from fedveil.errors import FedveilError
-from fedveil_tasks.nephropathy.commands.confirming import confirm_columns
+from fedveil.tables.confirming import confirm_columns
 from support.exports import hospital
 from support.fhir import patient, result, write_ndjson
 from support.hospital import problems_in

@@ -1,14 +1,15 @@
 """What could be misread is asked about, and what is left out is counted where it can be found."""
 
 import json
+import tomllib
 
 import pytest
 
 from fedveil.errors import FedveilError
 from fedveil_tasks.taxi.reading.assembly import SAME_TRIP
-from fedveil_tasks.taxi.reading.export import examine_trips
+from fedveil_tasks.taxi.reading.export import examine_trips, read_trips
 from fedveil_tasks.taxi.reading.format import TripFormat
-from support.commands import fedveil
+from support.commands import fedveil, refusal, succeeds
 from support.exports import company, read_export, trips_in
 
 WHEN = "2021-03-13 10:00"
@@ -58,6 +59,7 @@ def test_two_columns_for_one_role_are_asked_about_if_they_differ(read, other, di
     with pytest.raises(FedveilError, match=f"both '{role}' and '{other}'.*--column {role}=HEADER"):
         read(content.format(differing))
     assert read(None, columns={role: other}).headers[role] == [other]
+    assert len(read(None, confirmed={each: [each] for each in content.split(",")[:3]}).trips) == 1
     assert read(content.format(alike)).headers[role] == [role]
 
 
@@ -89,6 +91,30 @@ def test_every_reason_comes_with_the_file_and_row_of_an_example(tmp_path):
     }
     assert found["warnings"] == company(tmp_path).examine()[1]
     assert found["warnings"][0].startswith("Much is lost: 2 of 6 rows")
+
+
+def test_confirmed_columns_keep_a_later_export_from_changing_them(tmp_path):
+    succeeds("provision", tmp_path, "--timezone", "America/Chicago", *(f"--site={name}" for name in "abc"))
+    (settings,) = (each for each in tmp_path.rglob("site.toml") if each.parent.name == "a")
+    data, config = (
+        settings.parent / tomllib.loads(settings.read_text())["datasets"]["taxi"]["path"],
+        ["--config", settings],
+    )
+    data.write_text(f"time,lat,lon,end_time\n{WHEN},41.9,-87.6,\n{WHEN},,,\n")
+    assert "--confirm" in succeeds("site", "check", *config).stderr
+    succeeds("site", "check", "--confirm", *config)
+    findings = json.loads(fedveil("site", "doctor", "--json", *config).stdout)["findings"]
+    assert any(each["result"] == "warning" and "1 of 2 rows" in each["text"] for each in findings)
+
+    data.write_text(f"time,lat,lon,end_time,start_time\n{WHEN},41.9,-87.6,,{WHEN}\n")
+    assert "pickup_time would be read from 'start_time'" in refusal("site", "check", *config)
+    layout = TripFormat(confirmed=tomllib.loads(settings.read_text())["datasets"]["taxi"]["confirmed"])
+    with pytest.raises(FedveilError, match="start_time"):
+        read_trips(data, layout, "UTC")
+    data.write_text(f"LON,Lat,Time,End time,end_lat,end_lon\n-87.6,41.9,{WHEN},{WHEN},41,-87\n")
+    succeeds("site", "check", "--confirm", *config)
+    layout = TripFormat(confirmed=tomllib.loads(settings.read_text())["datasets"]["taxi"]["confirmed"])
+    assert all(len(read_trips(data, layout, "UTC", with_dropoffs=each).trips) == 1 for each in (False, True))
 
 
 def test_fixes_that_begin_no_trip_are_no_loss(read):

@@ -10,10 +10,10 @@ from fedveil import config
 from fedveil.commands.output import print_table, printable, say, tell, to_json
 from fedveil.commands.task import CheckOptions
 from fedveil.errors import FedveilError
+from fedveil.tables.confirming import INVITATION, confirm_columns
 from fedveil_client.serving.site import site_source
 from fedveil_tasks.nephropathy import catalogue as catalogues
 from fedveil_tasks.nephropathy.catalogue import MODALITIES
-from fedveil_tasks.nephropathy.commands.confirming import confirm_columns
 from fedveil_tasks.nephropathy.images.decoding import decode, read_file
 from fedveil_tasks.nephropathy.images.pictures import Flaw
 from fedveil_tasks.nephropathy.reading.charts import Charts, date_of
@@ -45,6 +45,8 @@ def show_check(target: CheckOptions, catalogue: str | None, keys: Mapping[str, A
         text, layout = catalogues.read_catalogue(source.catalogue), source
         charts = read_site(source, examines=True, checks_columns=not confirms)
         if confirms:
+            if not charts.findings.headers:
+                raise FedveilError("FHIR and OMOP name their own fields, so there are no columns to confirm.")
             confirm_columns(target.config, site.name_of(source), charts.findings.headers)
     review(charts, layout)
     found = _describe(charts) | {"catalogue": charts.catalogue.name, "catalogue_sha256": catalogues.hash_of(text)}
@@ -55,7 +57,7 @@ def show_check(target: CheckOptions, catalogue: str | None, keys: Mapping[str, A
     if confirms:
         tell(f"Wrote these columns to {target.config}. An export with others is now refused.")
     elif not (target.file or source.confirmed) and charts.findings.headers:
-        tell("If these columns are right, run this again with --confirm. No later export can then change them unseen.")
+        tell(INVITATION)
 
 
 def _describe(charts: Charts) -> dict[str, Any]:

@@ -110,22 +110,6 @@ def note_headers(findings: Findings, table: Table, roles: Sequence[str], prefix:
             noted.append(header)
 
 
-def check_confirmed(found: Mapping[str, Sequence[str]], confirmed: Mapping[str, Sequence[str]]) -> None:
-    """Refuses an export whose columns are not those that the operator saw."""
-    changes = [
-        f"{role} would be read from {header!r}"
-        for role, headers in found.items()
-        for header in headers
-        if simplify(header) not in map(simplify, confirmed.get(role, ()))
-    ]
-    changes += [f"{role} has no column any more" for role in confirmed if role not in found]
-    if confirmed and changes:
-        raise FedveilError(
-            f"The export's columns are not those under `confirmed`: {'; '.join(changes[:10])}. If that is right, run "
-            "`fedveil site check --confirm`. If not, correct the export, or set `columns` or `ignored`."
-        )
-
-
 def units_of(catalogue: Catalogue) -> dict[str, Units]:
     return {name: Units(feature) for name, feature in catalogue.columns.items() if feature.kind == "number"}
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-MUCH = 0.2
-"""The share of an input, a table or the labels whose loss gets a warning."""
+from fedveil.tables.faults import MUCH
+
 _POSITIONS_KEPT = 5
 
 Positions = NDArray[Any] | list[int]

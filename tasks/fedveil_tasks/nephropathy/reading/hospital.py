@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from fedveil.errors import FedveilError
+from fedveil.tables.confirming import check_confirmed
 from fedveil.tables.faults import Scrutiny
 from fedveil_tasks.nephropathy.catalogue import MODALITIES, Catalogue
 from fedveil_tasks.nephropathy.reading.attachments import Attachments
 from fedveil_tasks.nephropathy.reading.charts import Charts, Events, day_of
-from fedveil_tasks.nephropathy.reading.columns import check_confirmed
 from fedveil_tasks.nephropathy.reading.facts import read_facts
 from fedveil_tasks.nephropathy.reading.fhir import load_fhir
 from fedveil_tasks.nephropathy.reading.fhir_files import fhir_files
@@ -59,7 +59,7 @@ def _charts(
     reader = Reader(catalogue, layout, scrutiny)
     with closing(reader.database):
         charts = _read(reader, path, site_column, most_rows)
-    check_confirmed(charts.findings.headers, layout.confirmed if checks_columns else {})
+    check_confirmed(charts.findings.headers, layout.confirmed if checks_columns else {}, "`columns` or `ignored`")
     reader.dates.require_order(scrutiny)
     # A later table may have outvoted an earlier one. A job reads them all in one order, and so must this.
     if charts.date_order and reader.orders_used - {charts.date_order}:

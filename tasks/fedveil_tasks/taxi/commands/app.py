@@ -84,11 +84,20 @@ def serve(
         serve_forecasts(ForecastService(served), listen, token)
 
 
-def check(target: CheckOptions, reading: TripReading, timezone: Zone = None) -> None:
+def check(
+    target: CheckOptions,
+    reading: TripReading,
+    timezone: Zone = None,
+    confirm: Annotated[
+        bool, Option("--confirm", help="Write the columns to the settings, so that no export changes them unseen.")
+    ] = False,
+) -> None:
     """Show what an export of trips holds, as `fedveil taxi grid` does."""
     from fedveil_tasks.taxi.commands.grid import show_grid
 
-    show_grid(target.file, target.config, target.dataset, reading.keys(), timezone, as_json=target.as_json)
+    show_grid(
+        target.file, target.config, target.dataset, reading.keys(), timezone, as_json=target.as_json, confirms=confirm
+    )
 
 
 def _demo() -> Demo:

@@ -12,6 +12,7 @@ from fedveil.commands.output import print_table, say, tell, to_json, write_outpu
 from fedveil.config import Section
 from fedveil.errors import FedveilError
 from fedveil.job import Job
+from fedveil.tables.confirming import INVITATION, confirm_columns
 from fedveil_client.serving.site import site_source
 from fedveil_tasks.taxi.grid import ALWAYS_OPEN, Grid
 from fedveil_tasks.taxi.maps.page import render_map
@@ -40,14 +41,22 @@ def show_grid(
     map_file: Path | None = None,
     *,
     as_json: bool,
+    confirms: bool | None = None,
 ) -> None:
+    """`confirms` is None for a command that cannot write the columns to the settings."""
+    if confirms and (file or reading):
+        raise FedveilError(
+            "--confirm writes to a site's settings, and so takes no FILE and no options for reading one."
+        )
     if map_file and map_file.suffix.lower() not in (".html", ".htm"):
         raise FedveilError("--map must name a file that ends in .html.")
     timezone = config.check(_Zone, {"timezone": timezone}, "An option").timezone
     coverage: Coverage = ALWAYS_OPEN
     grid = _job_grid(job_file, timezone, cell_metres) if job_file else None
+    is_unconfirmed = False
     if file is None:
-        _, source = site_source(site_config, "taxi", TaxiSource, "name an export", dataset)
+        site, source = site_source(site_config, "taxi", TaxiSource, "name an export", dataset)
+        dataset, is_unconfirmed = site.name_of(source), not (source.confirmed or reading)
         file, coverage, timezone = source.path, source, timezone or source.timezone
         reading = source.model_dump(mode="json", include=set(TripFormat.model_fields)) | dict(reading)
     layout = config.check(TripFormat, reading, "An option")
@@ -55,7 +64,7 @@ def show_grid(
 
     if file.is_dir() or (file.exists() and file.stat().st_size > _LARGE_FILE_BYTES):
         tell(f"Reading {file}")
-    export = examine_trips(file, layout, timezone or "UTC")
+    export = examine_trips(file, layout, timezone or "UTC", checks_columns=not confirms)
     if not export.rows_read:
         raise FedveilError(f"{file} has a header, but no rows.")
     overview = Overview.of(export, coverage, cell_metres or DEFAULT_CELL_METRES, grid)
@@ -87,6 +96,11 @@ def show_grid(
         _print_facts(facts, overview)
     if map_file:
         tell(f"Wrote {map_file}")
+    if confirms and dataset:
+        confirm_columns(site_config, dataset, export.headers)
+        tell(f"Wrote these columns to {site_config}. An export with others is now refused.")
+    elif confirms is False and is_unconfirmed:
+        tell(INVITATION)
 
 
 def _job_grid(job_file: Path, timezone: str | None, cell_metres: int | None) -> Grid:

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from fedveil.errors import FedveilError
+from fedveil.tables.confirming import check_confirmed
 from fedveil.tables.date_order import DateVote
 from fedveil.tables.faults import Scrutiny
 from fedveil.tables.format import DateOrder
@@ -72,10 +73,16 @@ def read_trips(path: Path, layout: TripFormat, timezone: str, *, with_dropoffs: 
 
 
 def examine_trips(
-    path: Path, layout: TripFormat, timezone: str, site_column: str | None = None, *, with_dropoffs: bool = False
+    path: Path,
+    layout: TripFormat,
+    timezone: str,
+    site_column: str | None = None,
+    *,
+    with_dropoffs: bool = False,
+    checks_columns: bool = True,
 ) -> Export:
     """For a person. It finds the order of the dates, and refuses a file that would be misread or is of no use."""
-    return _read(path, layout, timezone, site_column, with_dropoffs, Scrutiny.PERSON)
+    return _read(path, layout, timezone, site_column, with_dropoffs, Scrutiny.PERSON, checks_columns)
 
 
 def inspect_trips(path: Path, layout: TripFormat, timezone: str, *, with_dropoffs: bool = False) -> Export:
@@ -98,7 +105,13 @@ def describe_dropped(dropped: Counter[str], examples: Mapping[str, str] | None =
 
 
 def _read(
-    path: Path, layout: TripFormat, timezone: str, site_column: str | None, with_dropoffs: bool, scrutiny: Scrutiny
+    path: Path,
+    layout: TripFormat,
+    timezone: str,
+    site_column: str | None,
+    with_dropoffs: bool,
+    scrutiny: Scrutiny,
+    checks_columns: bool = True,
 ) -> Export:
     examine = scrutiny is not Scrutiny.JOB
     zones, selection = read_zones(layout), ExportSelection(layout, with_dropoffs=with_dropoffs, with_hints=examine)
@@ -111,6 +124,7 @@ def _read(
             plain = layout.model_copy(update={"sheets": (), "header": None})
             wanted = wanted_in_traces(layout)
             tables.append(load(database, "traces", layout.traces, wanted, plain, selection.of_traces, scrutiny))
+        check_confirmed(selection.headers, layout.confirmed if checks_columns else {}, "`columns`")
         kind = selection.kind or RowKind.TRIPS
         warnings: list[str] = []
         if examine:

@@ -15,6 +15,8 @@ class TripFormat(TableFormat):
     """The file's own headers by role, where they are none of the usual ones."""
     values: dict[Literal["pickup", "dropoff", "occupied", "vacant"], Label] = Field(default_factory=dict)
     """The file's own words for these, where they are none of the usual ones."""
+    confirmed: dict[str, tuple[str, ...]] = Field(default_factory=dict, exclude_if=not_)
+    """By role, the headers that the operator has seen. An export that would be read from others is refused."""
     date_order: DateOrder | None = None
     times_in_utc: bool = False
     point_order: Literal["lat-lon", "lon-lat"] | None = Field(default=None, exclude_if=not_)

@@ -146,7 +146,8 @@ class ExportSelection:
         for role in filter(table.used.__contains__, _RIVALLED_ROLES):
             for other in table.rivals(role):
                 rival = Rival(role, table.header_of(role), other.header_of(role))
-                if _SAME_THING.search(simplify(rival.other)):
+                is_confirmed = simplify(rival.chosen) in map(simplify, self._layout.confirmed.get(role, ()))
+                if is_confirmed or _SAME_THING.search(simplify(rival.other)):
                     continue
                 prefix = next((key for key, each in self.rivals.items() if each == rival), f"rival{len(self.rivals)}")
                 self.rivals[prefix] = rival
