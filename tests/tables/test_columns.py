@@ -58,6 +58,8 @@ def test_a_table_as_people_save_it_reads_as_the_clean_one(read, text, layout):
     [
         (CLEAN.replace("1200", '"1,200"'), "could be 1.2 or 1200"),
         (CLEAN.replace("2020-03-25", "03/05/2020").replace("2021-01-02", "01/02/2021"), "month first or day first"),
+        (CLEAN.replace(",", ";").replace("1200", "1.200").replace("1.5", "1,5"), "could be 1200 and not 1.2"),
+        (CLEAN.replace("1.5", "15 mg").replace("1200", "9 mg"), "no number, as in row 1 below the header: 'nn xx'"),
         (CLEAN.replace("dose", "mg"), "has no dose column.*--column dose=HEADER"),
         (CLEAN.replace("patient", "who"), "has no id column, such as 'patient'.*--column patient=HEADER"),
         (CLEAN.replace("1.5", "low").replace("1200", "high"), "most of the column dose is no number"),
@@ -75,6 +77,9 @@ def test_what_is_ambiguous_or_lacking_is_named(read, text, message):
         ('z,13/13/2020,"1,200",2,\n', "1 value(s) of dose that are no number"),
         ("z,2020-01-01,inf,1,,surplus,cells\n", "1 row(s) with more fields than the header are left out"),
         (",2020-01-01,1,1,\n", "1 row(s) without an id are left out. The first is in row 4"),
+        ("N/A,2020-01-01,1,1,\n", "1 row(s) without an id"),
+        ("Total,,1201.5,,\n", "1 row(s) labelled as a total or a mean are left out"),
+        ("z,2020-01-01,some,1,\n", "Much is lost: 1 of 3 values of dose"),
         ("z,9999-01-01,high,1,\n" * 1003, "3 row(s) past the limit of 1,000 for one id"),
     ],
 )
@@ -82,6 +87,32 @@ def test_at_a_site_one_unit_fails_nothing_and_changes_no_other(read, scrutiny, r
     clean, spoilt = read(CLEAN, scrutiny), read(CLEAN + rows, scrutiny)
     pd.testing.assert_frame_equal(spoilt.frame[:3], clean.frame)
     assert note in " ".join(spoilt.notes)
+
+
+def test_numbers_as_spreadsheets_show_them(read):
+    cells = {
+        **dict.fromkeys(["1.250,5", "1,250.5", "1 250,5", "1\u202f250.5", "1'250.5", "$1,250.50", "1250,5 €"], 1250.5),
+        **dict.fromkeys(["1.250.000", "1,250,000", "12,50,000", "1 250 000"], 1_250_000),
+        **dict.fromkeys(["(1.5)", "1.5-", "\u22121,5", "-$1.50", "($1.50)"], -1.5),
+        **dict.fromkeys(["1 2", "1,2,3", "1.2.3", "1-2", "5%", "(-1)", "$1,200"], 0),
+        "1.250": 1.25,
+    }
+    text = "dose;note\n" + "".join(f"{cell};\n" for cell in cells)
+    found = read(text, Scrutiny.JOB, Schema({"dose": float, "note": str})).frame["dose"].fillna(0)
+    assert dict(zip(cells, found, strict=True)) == cells
+
+
+def test_levels_as_people_type_them(read):
+    wide = "".join(chr(ord(letter) + 0xFEE0) for letter in "ward")
+    schema = Schema({"arm": ("day ward", "café", "ward", "a", "a."), "n": float})
+    frame = read(f"arm,n\nDay  ward.,1\ncafe\u0301,1\n{wide},1\na.,1\nA,1\n", schema=schema).frame
+    assert frame["arm"].tolist() == ["day ward", "café", "ward", "a.", "a"]
+
+
+def test_without_ids_a_total_is_known_by_its_first_cell_unless_that_is_a_level(read):
+    text = "kind,dose\npartial,1\npartial,1\ntotal,2\n"
+    assert len(read(text, schema=Schema({"dose": float})).frame) == 2
+    assert len(read(text, schema=Schema({"kind": ("partial", "total"), "dose": float})).frame) == 3
 
 
 def test_a_job_never_takes_the_order_of_dates_from_another_row(read):

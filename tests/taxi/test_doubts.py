@@ -9,10 +9,16 @@ from fedveil.errors import FedveilError
 from fedveil_tasks.taxi.reading.assembly import SAME_TRIP
 from fedveil_tasks.taxi.reading.export import examine_trips, read_trips
 from fedveil_tasks.taxi.reading.format import TripFormat
-from support.commands import fedveil, refusal, succeeds
+from support.commands import fedveil, refusal
 from support.exports import company, read_export, trips_in
 
 WHEN = "2021-03-13 10:00"
+
+
+def succeeds(*arguments):
+    done = fedveil(*arguments)
+    assert done.returncode == 0, done.stderr
+    return done
 
 
 @pytest.mark.parametrize(

@@ -26,15 +26,16 @@ def check(target: CheckOptions, reading: FileReading) -> None:
     """Show how a file or the site's own records read. Nothing is sent."""
     source = _source_of(target, reading.keys())
     tell(f"Reading {source.path}")
-    stated, inspected = source.model_dump(mode="json"), source.inspect().model_dump(mode="json")
+    examined, warnings = source.examine()
+    stated, inspected = source.model_dump(mode="json"), examined.model_dump(mode="json")
     detected = {key: value for key, value in inspected.items() if value != stated[key]}
     if target.as_json:
-        say(to_json({"task": source.task, "path": source.path, "detected": detected}))
+        say(to_json({"task": source.task, "path": source.path, "detected": detected, "warnings": warnings}))
         return
     say(f"The task {source.task} can read {source.path}.")
     for key, value in detected.items():
         say(f"Worked out from the file: {key} = {value!r}")
-    say("Nothing was sent.")
+    say(*warnings, "Nothing was sent.", sep="\n")
 
 
 def add_to(app: Typer) -> None:

@@ -15,7 +15,7 @@ from fedveil.errors import FedveilError
 from fedveil.tables import values
 from fedveil.tables.date_order import DateVote
 from fedveil.tables.dates import define_stamp
-from fedveil.tables.faults import Fault, Scrutiny
+from fedveil.tables.faults import MUCH, Fault, Scrutiny
 from fedveil.tables.files import STATISTICAL
 from fedveil.tables.format import DateOrder
 from fedveil.tables.headers import Wanted
@@ -24,10 +24,12 @@ from fedveil.tables.limits import RowLimit
 from fedveil.tables.loading import Loaded, Table, connect, load
 from fedveil.tables.repeats import find_repeats
 from fedveil.tables.schema import MAX_ROWS, MAX_ROWS_OF_ONE, ColumnFormat, Kind, Schema
+from fedveil.tables.totals import is_total
 from fedveil.tables.values import Mask
 
 Texts = NDArray[np.object_]
 _ID, _SITE = "id", "site"
+_STATE_THE_MARK = "Set decimal_comma in the site's settings, or pass --decimal-comma or --decimal-point."
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,9 @@ def read_columns(
                 advice = f"Name it under `columns` in the site's settings, or pass --column {name}=HEADER."
                 raise table.lacks(role, advice)
         selected = {in_sql[name]: table.text(role) for name, role in roles.items() if table.has(role)}
+        # Where there are ids, a total has its label there or has none.
+        words = (role for name, role in roles.items() if schema.columns[name] not in (float, date) and table.has(role))
+        selected["is_total"] = is_total(table, first_is_text=table.has(_ID) or "#1" in map(table.value, words))
         return selected | {role: table.text(role) for role in (_ID, _SITE) if table.has(role)}
 
     limit = RowLimit(MAX_ROWS, MAX_ROWS_OF_ONE, gives_up=scrutiny is Scrutiny.PERSON)
@@ -96,6 +101,11 @@ def read_columns(
         loaded = load(database, "cells", path, wanted, layout, select, scrutiny, limit)
         found = {name: column for name, column in in_sql.items() if column in loaded.columns}
         return _Reading(path, loaded, layout, scrutiny).columns(found, schema)
+
+
+def _shape_of(cell: str) -> str:
+    """How a cell is spelt, without what it says."""
+    return repr("".join("n" if each.isdigit() else "x" if each.isalpha() else each for each in cell[:40]))
 
 
 class _Reading:
@@ -108,6 +118,11 @@ class _Reading:
     def columns(self, found: Mapping[str, str], schema: Schema) -> Columns:
         order = self._date_order([column for name, column in found.items() if schema.columns[name] is date])
         self._leave_out_rows(order)
+        self._doubt_points({name: column for name, column in found.items() if schema.columns[name] is float})
+        rows = len(self._is_kept) + self._loaded.surplus.count
+        self._note_loss(rows - int(self._is_kept.sum()), rows, "rows")
+        if not rows:
+            self._notes.append(f"{self._path} has a header, but no rows.")
         if date in schema.columns.values():
             define_stamp(self._loaded, order)
         numbers = np.arange(len(self._is_kept))
@@ -119,7 +134,7 @@ class _Reading:
 
     def _date_order(self, columns: list[str]) -> DateOrder | None:
         """A job takes the stated order alone. Were it to vote, one unit could change how the others are read."""
-        vote = DateVote(self._layout.date_order, lambda text: repr("".join("n" if c.isdigit() else c for c in text)))
+        vote = DateVote(self._layout.date_order, _shape_of)
         for column in columns if self._scrutiny is not Scrutiny.JOB else ():
             vote.count(self._path, self._loaded, column)
         vote.require_order(self._scrutiny)
@@ -129,9 +144,10 @@ class _Reading:
         loaded = self._loaded
         for fault, rows in loaded.faults().items():
             self._note(rows, f"row(s) with {fault.cause}", leaves_out=fault > 0)
+        self._note(loaded.fetch("coalesce(is_total, false)"), "row(s) labelled as a total or a mean", leaves_out=True)
         # Without ids, two rows that are alike may well be two people.
         if self._ids is not None:
-            self._note(self._ids == "", "row(s) without an id", leaves_out=True)
+            self._note((self._ids == "") | ~values.is_stated(loaded, _ID), "row(s) without an id", leaves_out=True)
             keys = loaded.fetch(f"hash({SPELLING.format(_ID)})")
             repeats = find_repeats(loaded, keys, self._is_kept, order, keyed_roles=[[_ID]], keeps_other_roles=True)
             self._note(repeats, f"row(s) with {Fault.REPEAT.cause}", leaves_out=True)
@@ -158,8 +174,13 @@ class _Reading:
         if self._scrutiny.refuses(self._count_units(unread), self._count_units(self._is_kept)):
             has_labels = self._layout.value_labels and any(p.path.suffix.lower() in STATISTICAL for p in loaded.parts)
             advice = " To read codes and not their labels, set value_labels = false, or pass --no-value-labels."
-            raise FedveilError(f"In {self._path}, most of the column {name} is {what}.{advice * has_labels}")
+            where = loaded.locator().place_of(self._positions[unread.argmax()])
+            example = f", as in {where}" + (
+                "" if isinstance(kind, tuple) else f": {_shape_of(self._texts(column, column)[unread][0])}"
+            )
+            raise FedveilError(f"In {self._path}, most of the column {name} is {what}{example}.{advice * has_labels}")
         self._note(unread, f"value(s) of {name} that are {what}, and count as missing")
+        self._note_loss(int(unread.sum()), int(stated.sum()), f"values of {name}")
         return read
 
     def _require_decimal_mark(self, name: str, column: str) -> None:
@@ -169,9 +190,30 @@ class _Reading:
                 unsure, 0 if self._scrutiny is Scrutiny.PERSON else self._count_units(self._is_kept)
             ):
                 raise FedveilError(
-                    f"In {self._path}, the column {name} has numbers such as 1,200, which could be 1.2 or 1200. Set "
-                    "decimal_comma in the site's settings, or pass --decimal-comma or --decimal-point."
+                    f"In {self._path}, the column {name} has numbers such as 1,200, which could be 1.2 or 1200. "
+                    f"{_STATE_THE_MARK}"
                 )
+            if unsure:
+                self._notes.append(f"Some of {name} are such as 1,200, which could be 1.2 or 1200. {_STATE_THE_MARK}")
+
+    def _doubt_points(self, numeric: Mapping[str, str]) -> None:
+        """A job reads 1.200 as 1.2 unless the settings say otherwise, whatever the other rows have."""
+        if self._layout.decimal_comma is not None or self._scrutiny is Scrutiny.JOB:
+            return
+        marks = {name: values.marks_in(self._loaded, column) for name, column in numeric.items()}
+        dotted = [name for name, (rows, _) in marks.items() if rows.any()]
+        if dotted and any(rows.any() for _, rows in marks.values()):
+            doubt = (
+                f"In {self._path}, some numbers have a decimal comma, so one of {dotted[0]} such as 1.200 could be "
+                f"1200 and not 1.2. {_STATE_THE_MARK}"
+            )
+            if self._scrutiny is Scrutiny.PERSON:
+                raise FedveilError(doubt)
+            self._notes.append(doubt)
+
+    def _note_loss(self, lost: int, among: int, what: str) -> None:
+        if lost and lost >= MUCH * among:
+            self._notes.append(f"Much is lost: {lost:,} of {among:,} {what} cannot be used.")
 
     def _note(self, rows: Mask, what: str, *, leaves_out: bool = False) -> None:
         if (rows := rows & self._is_kept).any():

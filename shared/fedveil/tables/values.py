@@ -1,5 +1,7 @@
 """Reads a loaded column as numbers, dates or levels. Each cell is read by itself, so no row changes another's value."""
 
+import unicodedata
+
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
@@ -11,8 +13,19 @@ Mask = NDArray[np.bool_]
 
 _MISSING = ["na", "n/a", "#n/a", "nan", "null", "none", "missing", "unknown", "?", "-", ".", r"\n"]
 _YES, _NO = ["yes", "y", "true", "t"], ["no", "n", "false", "f"]
-_COMMA_OR_THOUSANDS = r"[-+]?[1-9]\d{0,2},\d{3}"
-_GROUPED = r"[-+]?[1-9]\d{{0,2}}([{thousands}]\d{{3}})+([{point}]\d+)?"
+_COMMA_OR_THOUSANDS = r"[1-9]\d{0,2},\d{3}"
+# In India, the groups before the last have two digits.
+_COMMAS_GROUP = r"[-+]?[1-9]\d{0,2}(,\d{2,3})*,\d{3}(\.\d+)?"
+_DOTS_GROUP = r"[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d+)?"
+# How a spreadsheet dresses a number: a true minus, a currency's sign, groups set apart, and an accountant's negatives.
+_UNDRESSING = (
+    (r"\x{2212}", "-"),
+    (r"\p{Z}*\p{Sc}\p{Z}*", ""),
+    (r"[\p{Z}\x{27}\x{2019}](\d{3})\b", r"\1"),
+    (r"^\(([\d.,]+)\)$|^([\d.,]+)-$", r"-\1\2"),
+)
+# To normalise a run of accents takes quadratic time.
+_LONGEST_LEVEL = 1_000
 # pandas counts nanoseconds, which reach from 1677 to 2262.
 _MOST_SECONDS = 9e9
 
@@ -25,25 +38,48 @@ def is_stated(loaded: Loaded, column: str) -> Mask:
 
 def is_ambiguous(loaded: Loaded, column: str) -> Mask:
     """Which cells are spelt as 1,200 is."""
-    return loaded.fetch(f"coalesce(regexp_full_match({column}, '{_COMMA_OR_THOUSANDS}'), false)")
+    return _matches(loaded, column, _COMMA_OR_THOUSANDS)
+
+
+def marks_in(loaded: Loaded, column: str) -> tuple[Mask, Mask]:
+    """Which cells are spelt as 1.200 is, and which have a comma that can only be a decimal one."""
+    patterns = (r"[1-9]\d{0,2}\.\d{3}", r"[\d.]*,(\d\d?|\d{4,})|0,\d+")
+    dotted, comma = (_matches(loaded, column, pattern) for pattern in patterns)
+    return dotted, comma
 
 
 def numbers_in(loaded: Loaded, column: str, decimal_comma: bool | None) -> NDArray[np.float64]:
-    """Yes and no are 1 and 0. What is no finite number is NaN."""
-    text = f"replace({column}, '\u2212', '-')"
-    thousands, point = ".," if decimal_comma else ",."
-    unsure = f"regexp_full_match({text}, '{_COMMA_OR_THOUSANDS}')" if decimal_comma is None else "false"
+    """Yes and no are 1 and 0, and (5) and 5- are -5. What is no finite number is NaN."""
+    ambiguous = {None: "NULL", True: "replace(bare, ',', '.')", False: "replace(bare, ',', '')"}[decimal_comma]
+    one_dot = "true" if decimal_comma else r"NOT regexp_full_match(bare, '[-+]?\d+\.\d+')"
+    digits = f"""CASE
+        WHEN regexp_full_match(bare, '[-+]?{_COMMA_OR_THOUSANDS}') THEN {ambiguous}
+        WHEN regexp_full_match(bare, '{_COMMAS_GROUP}') THEN replace(bare, ',', '')
+        WHEN regexp_full_match(bare, '{_DOTS_GROUP}') AND {one_dot} THEN replace(replace(bare, '.', ''), ',', '.')
+        ELSE replace(bare, ',', '.')
+    END"""
+    plain = "NULL" if decimal_comma else f"try_cast({column} AS DOUBLE)"
     numbers = loaded.fetch(
-        f"""coalesce(CASE
-            WHEN {unsure} THEN NULL
-            WHEN regexp_full_match({text}, '{_GROUPED.format(thousands=thousands, point=point)}')
-                THEN try_cast(replace(replace({text}, '{thousands}', ''), ',', '.') AS DOUBLE)
+        f"""coalesce({plain}, CASE
             WHEN lower({column}) IN {_YES} THEN 1
             WHEN lower({column}) IN {_NO} THEN 0
-            ELSE try_cast(replace({text}, ',', '.') AS DOUBLE)
+            ELSE list_transform([{_bare(column)}], lambda bare: try_cast({digits} AS DOUBLE))[1]
         END, 'NaN')::DOUBLE"""
     )
     return np.where(np.isfinite(numbers), numbers, np.nan)
+
+
+def _bare(column: str) -> str:
+    """SQL for a number without its dress, and with its sign in front."""
+    for pattern, replacement in _UNDRESSING:
+        column = f"regexp_replace({column}, '{pattern}', '{replacement}', 'g')"
+    return column
+
+
+def _matches(loaded: Loaded, column: str, pattern: str) -> Mask:
+    # A plain number needs no undressing, which is slow.
+    bare = f"CASE WHEN try_cast({column} AS DOUBLE) NOTNULL THEN {column} ELSE {_bare(column)} END"
+    return loaded.fetch(f"coalesce(regexp_full_match({bare}, '[-+]?(?:{pattern})'), false)")
 
 
 def dates_in(loaded: Loaded, column: str) -> NDArray[np.datetime64]:
@@ -58,5 +94,13 @@ def dates_in(loaded: Loaded, column: str) -> NDArray[np.datetime64]:
 def levels_in(loaded: Loaded, column: str, levels: tuple[str, ...]) -> pd.Categorical:
     """Letter case is ignored, and 1.0 is the level 1. The categories are the levels, whatever the table holds."""
     codes = {spelt: code for code, spelt in enumerate(spell_ids(*levels))}
-    cells = loaded.fetch(f"coalesce({SPELLING.format(column)}, '')")
-    return pd.Categorical.from_codes(np.array([codes.get(cell, -1) for cell in cells], np.int64), list(levels))
+    keys = [_loosely(level) for level in levels]
+    loose = {key: code for code, key in enumerate(keys) if key and keys.count(key) == 1}
+    places, words = pd.factorize(loaded.fetch(f"coalesce({SPELLING.format(column)}, '')"))
+    found = np.array([codes.get(word, loose.get(_loosely(word), -1)) for word in words], np.int64)
+    return pd.Categorical.from_codes(found[places], list(levels))
+
+
+def _loosely(word: str) -> str:
+    """Without what depends on who typed it: the letters' width and form, the spaces, and a full stop at the end."""
+    return " ".join(unicodedata.normalize("NFKC", word[:_LONGEST_LEVEL]).casefold().split()).removesuffix(".")

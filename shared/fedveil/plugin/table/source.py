@@ -46,6 +46,12 @@ class TableSource(ColumnFormat, Source):
         register.check_key(workspace, key_file)
 
     def inspect(self) -> Self:
+        inspected, warnings = self.examine()
+        for warning in warnings:
+            log.warning("%s", warning)
+        return inspected
+
+    def examine(self) -> tuple[Self, list[str]]:
         """Also runs the task's functions, with its default keys. They take most of a job's reading time."""
         from fedveil.plugin.table.examples import Troubles
         from fedveil.plugin.table.records import TableRecords
@@ -57,9 +63,7 @@ class TableSource(ColumnFormat, Source):
         # A task may have keys that only a job can give.
         with suppress(ValidationError):
             TableRecords.of(self._task_class(kind=self.task), Units(columns), troubles)
-        for note in (*columns.notes, *troubles.notes):
-            log.warning("%s", note)
-        return self.model_copy(update={"date_order": columns.date_order})
+        return self.model_copy(update={"date_order": columns.date_order}), [*columns.notes, *troubles.notes]
 
     @property
     def _task_class(self) -> type[TableContract]:

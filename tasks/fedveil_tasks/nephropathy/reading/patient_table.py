@@ -11,12 +11,12 @@ from fedveil.tables.faults import Scrutiny
 from fedveil.tables.headers import simplify
 from fedveil.tables.limits import RowLimit
 from fedveil.tables.loading import Loaded, Table, load
+from fedveil.tables.totals import is_total
 from fedveil_tasks.nephropathy.catalogue import MODALITIES, Modality
 from fedveil_tasks.nephropathy.reading.charts import Integers, Numbers, Texts, Visits, ranks_of
 from fedveil_tasks.nephropathy.reading.columns import (
     ClinicalHeaders,
     check_id,
-    is_total,
     note_headers,
     split_unit,
     urine_question,
