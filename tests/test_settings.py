@@ -1,6 +1,7 @@
 import pytest
 
 from fedveil import config
+from fedveil.config import read_toml
 from fedveil.errors import FedveilError
 from fedveil.job import Job
 from fedveil_client.settings import SiteSettings
@@ -85,3 +86,12 @@ def test_a_sites_paths_start_from_its_settings_file(tmp_path):
     path.write_text(f'server = "host"\n{dataset}')
     with pytest.raises(FedveilError, match=r"server: write it as HOST:PORT\s+datasets.trips.epsilon_cap: this key is"):
         config.load(SiteSettings, path)
+
+
+@pytest.mark.parametrize(
+    ("line", "named"), [("a =\u00a01", "no-break space"), ("a = \u201cb\u201d", "left double quotation mark")]
+)
+def test_a_character_that_was_pasted_in_is_named(tmp_path, line, named):
+    (tmp_path / "job.toml").write_text(f"# A job.\r{line}\r")
+    with pytest.raises(FedveilError, match=f"line 2.*is {named}"):
+        read_toml(tmp_path / "job.toml")

@@ -2,7 +2,9 @@
 
 import json
 import os
+import re
 import tomllib
+import unicodedata
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -55,20 +57,33 @@ Label = Annotated[str, AfterValidator(_check_label)]
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    text = ""
     try:
         with path.open("rb") as file:
             content = file.read(MAX_DOCUMENT_BYTES + 1)
         if len(content) > MAX_DOCUMENT_BYTES:
             raise FedveilError(f"{path} is larger than the limit of {MAX_DOCUMENT_BYTES // 1024} KiB.")
-        return tomllib.loads(content.decode("utf-8-sig"))
+        # An old Mac ends its lines with a carriage return alone.
+        text = re.sub(r"\r\n?", "\n", content.decode("utf-8-sig"))
+        return tomllib.loads(text)
     except OSError as error:
         raise FedveilError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise FedveilError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except ValueError as error:
-        raise FedveilError(f"{path} is not valid TOML: {error}.") from None
+        raise FedveilError(f"{path} is not valid TOML: {error}.{_odd_character(text, str(error))}") from None
     except RecursionError:
         raise FedveilError(f"{path} is nested too deeply.") from None
+
+
+def _odd_character(text: str, error: str) -> str:
+    """Names what the parser stopped at, if it is something that a word processor or a web page brings in."""
+    if not (place := re.search(r"line (\d+), column (\d+)", error)):
+        return ""
+    character = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
+    if character.isascii() and character != "`":
+        return ""
+    return f" The character there is {unicodedata.name(character, ascii(character)).lower()}. Retype or remove it."
 
 
 def load(model: type[SectionT], path: Path) -> SectionT:

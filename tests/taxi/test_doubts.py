@@ -5,7 +5,9 @@ import tomllib
 
 import pytest
 
+from fedveil.config import load
 from fedveil.errors import FedveilError
+from fedveil_client.settings import SiteSettings
 from fedveil_tasks.taxi.reading.assembly import SAME_TRIP
 from fedveil_tasks.taxi.reading.export import examine_trips, read_trips
 from fedveil_tasks.taxi.reading.format import TripFormat
@@ -65,7 +67,7 @@ def test_two_columns_for_one_role_are_asked_about_if_they_differ(read, other, di
     with pytest.raises(FedveilError, match=f"both '{role}' and '{other}'.*--column {role}=HEADER"):
         read(content.format(differing))
     assert read(None, columns={role: other}).headers[role] == [other]
-    assert len(read(None, confirmed={each: [each] for each in content.split(",")[:3]}).trips) == 1
+    assert len(read(None, confirmed={each: (each,) for each in content.split(",")[:3]}).trips) == 1
     assert read(content.format(alike)).headers[role] == [role]
 
 
@@ -114,12 +116,11 @@ def test_confirmed_columns_keep_a_later_export_from_changing_them(tmp_path):
 
     data.write_text(f"time,lat,lon,end_time,start_time\n{WHEN},41.9,-87.6,,{WHEN}\n")
     assert "pickup_time would be read from 'start_time'" in refusal("site", "check", *config)
-    layout = TripFormat(confirmed=tomllib.loads(settings.read_text())["datasets"]["taxi"]["confirmed"])
     with pytest.raises(FedveilError, match="start_time"):
-        read_trips(data, layout, "UTC")
+        read_trips(data, load(SiteSettings, settings).datasets["taxi"], "UTC")
     data.write_text(f"LON,Lat,Time,End time,end_lat,end_lon\n-87.6,41.9,{WHEN},{WHEN},41,-87\n")
     succeeds("site", "check", "--confirm", *config)
-    layout = TripFormat(confirmed=tomllib.loads(settings.read_text())["datasets"]["taxi"]["confirmed"])
+    layout = load(SiteSettings, settings).datasets["taxi"]
     assert all(len(read_trips(data, layout, "UTC", with_dropoffs=each).trips) == 1 for each in (False, True))
 
 

@@ -42,8 +42,10 @@ def add_to(app: Typer) -> None:
     add_per_task(app, check, _choose)
 
 
-def _choose(given: Mapping[str, Any], _: list[str]) -> tuple[str, Command]:
-    task = _task_of(given["file"], given["task"], given["dataset"], Path(given["config"]))
+def _choose(given: Mapping[str, Any], others: list[str]) -> tuple[str, Command]:
+    # Until the task is known, one of its own flags is taken for the FILE.
+    has_file = given["file"] and not all(str(word).startswith("--") for word in (given["file"], *others))
+    task = _task_of(given["file"] if has_file else None, given["task"], given["dataset"], Path(given["config"]))
     commands = task_commands.commands_of(task)
     return task, with_option_groups(commands.check or check, commands.reading)
 
