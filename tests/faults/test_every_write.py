@@ -4,6 +4,7 @@ The job needs all of its sites, so it cannot finish by doing without the one who
 seeded sample of the writes, and `make test-all` tries every one with every fault.
 """
 
+import copy
 import errno
 import hashlib
 import itertools
@@ -27,6 +28,7 @@ from fedveil_server import disk as servers_disk
 from fedveil_server.aggregation import selection
 from fedveil_server.jobs import deliveries, sums
 from fedveil_server.store import State
+from fedveil_tasks.nephropathy.reading.hospital import read_site
 from support.federation import InProcessFederation
 from support.hospital import kidney_job, make_hospitals
 
@@ -39,7 +41,8 @@ FAULTS = {
     "read-only": (errno.EROFS, 3),
     "killed": (None, -1),
 }
-SAMPLED_WRITES = 12
+SAMPLED_WRITES = 16
+_CHARTS = {}
 
 
 class Trial(InProcessFederation):
@@ -103,8 +106,8 @@ def _no_pauses(monkeypatch):
     monkeypatch.setattr(paced_job, "_TRY_AGAIN_SECONDS", 0)
 
 
-def skip_arithmetic(patch):
-    """It writes nothing and takes nine tenths of a trial, so updates and scores are drawn at random."""
+def skip_work_that_writes_nothing(patch):
+    """It would take most of a trial. So each export is read once for all, and updates and scores are random."""
     draws = np.random.default_rng(0)
     trainer = SimpleNamespace(update=lambda start, _: draws.normal(0, 0.01, len(start)))
 
@@ -112,6 +115,12 @@ def skip_arithmetic(patch):
         declared = work._task.sensitivities
         return draws.uniform(50, 60, (declared.validation if purpose == VALIDATION else declared.evaluation).size)
 
+    def read_once(source, **options):
+        if source.path not in _CHARTS:
+            _CHARTS[source.path] = read_site(source, **options)
+        return copy.deepcopy(_CHARTS[source.path])
+
+    patch.setattr("fedveil_tasks.nephropathy.task.read_site", read_once)
     patch.setattr(JoinedJob, "seconds_for", lambda *_: 0)
     patch.setattr(JoinedJob, "_new_trainer", lambda *_: trainer)
     patch.setattr(JoinedJob, "_exact_scores", scores)
@@ -122,7 +131,7 @@ def run_trial(original, folder, member, *fault):
     with pytest.MonkeyPatch.context() as patch:
         seeds = itertools.count()
         patch.setattr(Randomness, "secure", lambda: Randomness.insecure_from_seed(next(seeds)))
-        skip_arithmetic(patch)
+        skip_work_that_writes_nothing(patch)
         trial = Trial(original, folder, member, patch)
         record = trial.finish(*fault)
     assert trial.disk.has_failed == bool(fault)

@@ -22,6 +22,8 @@ class FailingDisk:
     def __init__(self, patch, folder):
         self._folder, self.writes, self.has_failed = folder, [], False
         self._first, self._number, self._times = None, None, 0
+        # No power is cut here, so to wait for the disk would only take time.
+        patch.setattr(os, "fsync", lambda descriptor: None)
         for name in _FILE_CALLS:
             patch.setattr(os, name, partial(self._file_call, name, getattr(os, name)))
         patch.setattr(sqlite3, "connect", partial(sqlite3.connect, factory=self._connection_class()))
@@ -57,6 +59,9 @@ class FailingDisk:
         write = partial(self._write, error=self._database_error)
 
         class Connection(sqlite3.Connection):
+            def execute(self, sql, *values):
+                return super().execute(sql.replace("synchronous = EXTRA", "synchronous = OFF"), *values)
+
             def __exit__(self, kind, error, trace):
                 if kind or not self.in_transaction:
                     return super().__exit__(kind, error, trace)
