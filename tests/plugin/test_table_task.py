@@ -138,11 +138,13 @@ def test_a_unit_keeps_its_cohort_when_a_later_export_lacks_its_first_rows(monkey
     assert read_at_site(job_of(cohorts=["2021"]), recent, tmp_path, "third").ids == ["p1", "p3"]
 
 
-def test_a_job_that_is_read_again_gains_no_row(monkeypatch, tmp_path):
-    install(monkeypatch, Census)
-    job, table = job_of(trains=False), census(30)
-    first = read_at_site(job, table, tmp_path).ids
-    assert sorted(read_at_site(job, pd.concat([table[::-1], table]), tmp_path).ids) == sorted(first)
+def test_a_job_that_is_read_again_gains_no_example_from_a_new_unit_or_a_late_label(monkeypatch, tmp_path):
+    install(monkeypatch, Plain)
+    early = people(6).query("person != 'p5'")
+    read_at_site(job_of(), early.assign(y=early["y"].mask(early["person"] == "p0")), tmp_path)
+
+    assert read_at_site(job_of(), people(6), tmp_path).examples.is_usable.tolist() == [0, 1, 1, 1, 1, 0]
+    assert read_at_site(job_of(), people(6), tmp_path, "second").examples.is_usable.all()
 
 
 def test_the_columns_that_decide_a_units_budget_are_pinned(monkeypatch):

@@ -156,3 +156,18 @@ def test_the_ledger_opens_after_its_task_is_uninstalled(site, monkeypatch):
     site.command("approve", "0000000a", "--withdraw")
     site.command("report", "--out", site.folder / "report.html")
     assert site.federation.ask("a", Request(finish=Finish(job_id="0000000a", model=model()))).HasField("finished")
+
+
+@pytest.mark.parametrize("order", [("more", "taxi"), ("taxi", "more")])
+def test_a_path_cannot_widen_over_the_export_of_another_budget(site, order):
+    for name in ("x", "y"):
+        (site.folder / "exports" / name).mkdir(parents=True)
+        shutil.copy(site.folder / "trips.parquet", site.folder / "exports" / name)
+
+    def restart(**paths):
+        site.federation.restart_site("a", datasets={name: site.first | {"path": paths[name]} for name in order})
+
+    site.federation.restart_site("a", datasets={"taxi": site.first | {"path": "exports/x"}})
+    site.federation.run(small_job())
+    with pytest.raises(FedveilError, match="must not have two budgets"):
+        restart(taxi="exports", more="exports/y")

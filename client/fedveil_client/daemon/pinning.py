@@ -61,19 +61,24 @@ def _check_export(name: str, settings: SiteSettings, history: History) -> None:
     """Refuses a second budget for one export, whether the first is another data set's now or was in the past."""
     budget, path = settings.cap_of(name).budget, settings.datasets[name].path
     payers = {each for old, budgets in history.charged_paths.items() if _overlap(path, Path(old)) for each in budgets}
-    if budget in payers:
-        return
-    if payers:
+    if (payers := payers - {budget}) and not _is_as_charged(name, settings, history):
         raise FedveilError(
             f"datasets.{name}.path: that export has been charged to the budget {min(payers)!r}, and must not get a "
             f"second one. Set budget to {min(payers)!r}. If the file now holds other people, give it another name."
         )
     for other in takewhile(lambda other: other != name, settings.datasets):
+        if _is_as_charged(name, settings, history) and _is_as_charged(other, settings, history):
+            continue
         if (theirs := settings.cap_of(other).budget) != budget and _overlap(path, settings.datasets[other].path):
             raise FedveilError(
                 f"datasets.{name}.path: {other} reads that export too, and its records must not have two budgets. "
                 f"Set datasets.{name}.budget to {theirs!r}."
             )
+
+
+def _is_as_charged(name: str, settings: SiteSettings, history: History) -> bool:
+    """Whether this very path has been charged to the data set's budget. An older ledger may have overlapping ones."""
+    return settings.cap_of(name).budget in history.charged_paths.get(str(settings.datasets[name].path), ())
 
 
 def _overlap(path: Path, other: Path) -> bool:

@@ -31,8 +31,12 @@ class TableRecords(UnitRecords):
         self.ids, self.examples, self.contributions = ids, examples, contributions
 
     @staticmethod
-    def of(task: TableContract, units: Units, troubles: Troubles) -> "TableRecords":
+    def of(task: TableContract, units: Units, troubles: Troubles, register: Register | None = None) -> "TableRecords":
         examples = examples_of(task, units, troubles) if task.has_model() else None
+        if examples and register:
+            # The job's noised count bounds every shape, so a later reading must find no further example.
+            usable = np.flatnonzero(examples.is_usable)
+            examples.is_usable[usable] = register.are_in_job([units.ids[unit] for unit in usable])
         return TableRecords(task, units.ids, examples, contributions_of(task, units, troubles))
 
 

@@ -93,8 +93,8 @@ class TableTask(TableContract):
             inputs=(f"The task reads the columns {', '.join(self.columns)}.",),
             period=period if len(period) <= 200 else f"{len(self.cohorts)} cohorts",
             table=self.model_dump(exclude_none=True),
-            metrics="Each interval covers the privacy noise, and not the sampling of units. Scores are of held-out "
-            f"units, and each one's loss is cut at {self.most_loss:g}.",
+            metrics="Each interval covers the privacy noise, and not the sampling of units. Scores are of the units "
+            f"that this job held out, and each one's loss is cut at {self.most_loss:g}.",
             example='predictions = model.predict("table.csv")',
         )
 

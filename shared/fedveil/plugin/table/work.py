@@ -46,8 +46,7 @@ class TableWork(Task):
         task, troubles, register = self._task, Troubles(quotes_errors=False), Register(workspace)
         columns = read_columns(source.path, task.table_schema(), source, Scrutiny.JOB)
         units = in_cohorts(task, Units(columns), troubles, register)
-        units = units.select(np.array(register.are_in_job(units.ids), bool))
-        records = TableRecords.of(task, units, troubles)
+        records = TableRecords.of(task, units, troubles, register)
         # Only the site's own log hears of this. To refuse a job for want of units would tell the server.
         log.log(logging.INFO if len(units) else logging.WARNING, "The job reads %d unit(s)", len(units))
         for note in (*columns.notes, *troubles.notes):
