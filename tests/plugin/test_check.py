@@ -46,7 +46,7 @@ def spoilt(spoil):
 
 def test_a_sound_task_passes(check, capsys):
     check(Plain)
-    assert "No person moved another's rows" in capsys.readouterr().out
+    assert "passed. No person" in capsys.readouterr().out
 
 
 def test_rows_without_ids_do_not_move_each_other_even_if_they_are_alike(check, capsys):
@@ -54,7 +54,7 @@ def test_rows_without_ids_do_not_move_each_other_even_if_they_are_alike(check, c
         unit_column = date_column = None
 
     check(Rows, people(40).assign(day="2020-01-01"))
-    assert "No row moved" in capsys.readouterr().out
+    assert "passed. No row" in capsys.readouterr().out
 
 
 def test_it_tells_what_clipping_costs(check, capsys):
@@ -134,7 +134,7 @@ def city(tmp_path, monkeypatch):
 
 def test_a_trip_changes_no_more_rows_than_the_taxi_task_declares(city, capsys):
     check_task(small_job(), city)
-    assert "No trip moved" in capsys.readouterr().out
+    assert "passed. No trip" in capsys.readouterr().out
 
 
 def test_it_finds_a_unit_that_changes_more_rows_of_a_fixed_table_than_are_declared(city, monkeypatch):
@@ -150,4 +150,4 @@ def test_no_patient_moves_another_in_the_nephropathy_task(tmp_path, monkeypatch,
     monkeypatch.setattr("fedveil_tasks.nephropathy.commands.demo._PATIENTS_EACH", 15)
     demo = commands_of("nephropathy").demo()
     check_task(Job.from_file(demo.job_file), demo.write_data(tmp_path))
-    assert "No patient moved" in capsys.readouterr().out
+    assert "passed. No patient" in capsys.readouterr().out

@@ -51,7 +51,6 @@ def fail():
         (lambda: [1e308, 1e308], [0, 0, 0]),
         (lambda: [1, 2, 3], [0, 0, 0]),
         (lambda: "text", [0, 0, 0]),
-        (lambda: None, [0, 0, 0]),
         (fail, [0, 0, 0]),
         (exit, [0, 0, 0]),
     ],

@@ -8,7 +8,11 @@ from torch import nn
 
 import fedveil
 from fedveil.errors import FedveilError
+from fedveil.job import Job
 from fedveil.job.planning import plan_for
+from fedveil.models.checks import check_job_model
+from fedveil.models.file import parse_shared_model, serialise_model
+from fedveil.models.loading import model_of
 from fedveil.plugin import Query, Score, TableTask, padded
 from fedveil.plugin.table.sums import WHOLE
 from fedveil.privacy.sensitivity import ALL_DATES
@@ -188,3 +192,34 @@ def test_the_operator_learns_before_any_job_which_units_the_task_cannot_use(monk
     people(10).replace({"y": {0: None}}).to_csv(tmp_path / "table.csv", index=False)
     Plain.source(task="own", path=tmp_path / "table.csv", epsilon_cap=1.0, delta=1e-6).inspect()
     assert f"{(people(10)['y'][:10] == 0).sum()} unit(s) are left out because `label` returns NaN" in caplog.text
+
+
+def test_a_job_that_would_release_nothing_is_refused_before_it_costs_anything(monkeypatch):
+    install(monkeypatch, type("Bare", (Plain,), {"queries": TableTask.queries, "__module__": __name__}))
+    with pytest.raises(FedveilError, match=r"budget on nothing.*--from-model"):
+        check_job_model(Job.from_table(tables_of_job() | {"training": {"rounds": 0}}, "The job", None))
+
+
+@pytest.mark.parametrize(
+    ("unit_column", "ids", "index"),
+    [("person", [7, 5], [7, 5]), ("person", ["7", "05"], ["7", "05"]), (None, [7, 5], ["first", "second"])],
+)
+def test_predictions_join_to_the_callers_own_table(monkeypatch, unit_column, ids, index):
+    members = {"unit_column": unit_column, "date_column": None, "__module__": __name__}
+    install(monkeypatch, type("Own", (Plain,), members))
+    job = job_of()
+    model = model_of(parse_shared_model(serialise_model(job.task.model(), job, 1, [], {}), "under test"))
+    table = pd.DataFrame({"Person": ids, "x": [1, 2]}, ["first", "second"])
+    assert model.predict(table).index.tolist() == index
+
+
+def test_a_job_differs_from_the_model_that_it_starts_from_only_in_training_keys(monkeypatch):
+    class Tuned(Plain):
+        training_keys = ("freeze",)
+        freeze: bool = False
+        days: int = 4
+
+    install(monkeypatch, Tuned)
+    job_of(freeze=True, held_out=0.5).task.check_transfer_from(job_of().task)
+    with pytest.raises(FedveilError, match=r"task\.days = 4"):
+        job_of(days=5).task.check_transfer_from(job_of().task)

@@ -31,7 +31,7 @@ def test_a_job_fits_on_one_screen(federation, example):
     shown = approve()
     assert len(shown.splitlines()) <= 24
     assert max(map(len, shown.splitlines())) <= 100
-    for expected in ("not verified", STATED["ethics"], "shares its budget", "WOULD REMAIN", "colluding"):
+    for expected in ("not verified", STATED["ethics"], "shares its budget", "WOULD REMAIN", "room for", "colluding"):
         assert expected in shown
     assert (shown.count("\nCost"), "[...]" in shown) == (1, False)
     assert approve("0000000a", "--show") == shown

@@ -60,7 +60,7 @@ def test_a_table_as_people_save_it_reads_as_the_clean_one(read, text, layout):
         (CLEAN.replace("2020-03-25", "03/05/2020").replace("2021-01-02", "01/02/2021"), "month first or day first"),
         (CLEAN.replace(",", ";").replace("1200", "1.200").replace("1.5", "1,5"), "could be 1200 and not 1.2"),
         (CLEAN.replace("1.5", "15 mg").replace("1200", "9 mg"), "no number, as in row 1 below the header: 'nn xx'"),
-        (CLEAN.replace("dose", "mg"), "has no dose column.*--column dose=HEADER"),
+        (CLEAN.replace("dose", "mg"), "has no column 'dose'.*--column dose=HEADER"),
         (CLEAN.replace("patient", "who"), "has no id column, such as 'patient'.*--column patient=HEADER"),
         (CLEAN.replace("1.5", "low").replace("1200", "high"), "most of the column dose is no number"),
     ],

@@ -1,5 +1,6 @@
 """`fedveil.connect`: the coordinator's commands, from Python."""
 
+import os
 from pathlib import Path
 
 from fedveil.errors import FedveilError
@@ -24,11 +25,17 @@ class Connection:
         """Queues a job, given as the path of its file or as the same tables in a dict.
 
         Every run spends the sites' budgets. With `if_new`, a job that was submitted before is not queued again, so a
-        notebook's cell can be run twice.
+        notebook's cell can be run twice. If that job failed or was cancelled, this raises FedveilError.
         """
         with as_library_call():
             checked, start = job_of(job, from_model)
-        return status_of(self._client.submit(checked, if_new=if_new, first_model=start))
+        status = self._client.submit(checked, if_new=if_new, first_model=start)
+        if if_new and status.state in ("failed", "cancelled"):
+            raise FedveilError(
+                f"This job was submitted before, as {status.id}, whose state is {status.state}. To run it again, which "
+                "spends the sites' budgets again, leave out if_new."
+            )
+        return status_of(status)
 
     def jobs(self) -> JobList:
         return list_of(self._client.overview())
@@ -73,8 +80,12 @@ class Connection:
         return f"<fedveil.Connection {str(self._config)!r}>"
 
 
-def connect(config: PathLike = "server.toml") -> Connection:
-    """Connects to the server with these settings. Run it on the server's machine, as the server's user."""
+def connect(config: PathLike | None = None) -> Connection:
+    """Connects to the server with these settings. Run it on the server's machine, as the server's user.
+
+    As for the commands, the default is the file that FEDVEIL_SERVER_CONFIG names, or else server.toml.
+    """
+    config = config or os.environ.get("FEDVEIL_SERVER_CONFIG") or "server.toml"
     with as_library_call():
         connection = Connection(path_of(config, "config"))
     # So that a server which is not running is reported here, and not at some later call.

@@ -9,6 +9,7 @@ from fedveil.commands.output import say, tell
 from fedveil.errors import FedveilError
 from fedveil.job import Job
 from fedveil.job.planning import plan_for
+from fedveil.models.checks import check_job_model
 from fedveil.plugin.units import Mask
 from fedveil.simulation.protocol import Simulation, Split, simulation_of
 from fedveil_cli.authoring import comparison
@@ -21,7 +22,7 @@ _RANDOM_REMOVALS, _RANDOM_REMOVALS_FROM_FIXED = 2, 10
 
 def check_task(job: Job, split: Split) -> None:
     plan_for(job)
-    job.task.build().check(evaluates=job.evaluates)
+    check_job_model(job)
     tell(f"Reading {split.data}")
     simulation = simulation_of(job.task, split)
     say(*simulation.notes, sep="\n")
@@ -39,7 +40,7 @@ def check_task(job: Job, split: Split) -> None:
             "\n  ".join([f"The task {job.task.kind} would break its guarantee:", *dict.fromkeys(faults)])
         )
     say(
-        f"No {job.task.sensitivities().unit} moved another's rows, a release's shape or a statistic past its bound. "
+        f"The check passed. No {job.task.sensitivities().unit} changed what another contributes, or a shape.\n"
         f"{len(sites)} site(s) were read whole and in halves, and the first also empty and without single units. "
         "That is a test on these records, and no proof."
     )

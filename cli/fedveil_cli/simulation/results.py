@@ -29,7 +29,6 @@ RELEASED_MEANING = (
 
 def read_sites(job: Job, split: Split) -> Simulation:
     """Reads the file and divides it between sites, of which there must be enough for the job."""
-    job.task.build().check(evaluates=job.evaluates)
     simulation = simulation_of(job.task, split)
     if job.federation.min_sites > (sites := len(simulation.sites)):
         raise FedveilError(f"federation.min_sites is {job.federation.min_sites}, but there are {sites} sites.")

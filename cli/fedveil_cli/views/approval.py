@@ -12,8 +12,8 @@ import tomli_w
 from fedveil.commands.output import print_table, say
 from fedveil.privacy.display import show_guarantee, show_spent
 from fedveil.secagg.limits import colluders_withstood
-from fedveil_cli.views.site import format_effect
-from fedveil_client.ledger.budget import periods_after
+from fedveil_cli.views.site import MOST_JOBS_COUNTED, format_effect, show_room
+from fedveil_client.ledger.budget import periods_after, times_that_fit
 from fedveil_client.ledger.history import JobHistory
 from fedveil_client.ledger.terms import ROUND, Terms
 from fedveil_client.reporting.statement import Statement
@@ -96,6 +96,9 @@ def _describe(statement: Statement, job: JobHistory, in_full: bool) -> Iterator[
     rows = format_effect([period for period in periods if period in worst], cap, " " * _MARGIN)
     rows[0] += f"  (the worst {len(worst)} of {len(periods)})" if len(worst) < len(periods) else ""
     yield from rows
+    if job.is_waiting:
+        room = show_room(times_that_fit(statement.history, cap, terms, MOST_JOBS_COUNTED))
+        yield from passage("", f"Privacy loss does not add up linearly: there would be room for {room} like it.")
     least = max(statement.settings["policy"]["min_cohort"], table["federation"]["min_sites"])
     masks = (
         f"Each sum has at least {least} sites, and hides this one's part from the server and "

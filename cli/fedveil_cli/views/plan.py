@@ -57,6 +57,7 @@ def describe_plan(job: Job) -> dict[str, Any]:
                 "meaning": sensitivities.meanings[release.name],
                 "sensitivity": release.sensitivity,
                 "sigma": release.sigma,
+                "scale": sensitivities.by_name[release.name].scale,
             }
             for release in (*plan.statistics, plan.validation, plan.evaluation)
             if release
@@ -135,7 +136,7 @@ def _print_parts(plan: dict[str, Any]) -> None:
         _print_training(plan)
     else:
         say("The job trains nothing.\n")
-    noises = [(f"{each['sigma']:.1f}", each["meaning"]) for each in plan["statistics"].values()]
+    noises = [(f"{each['sigma'] / each['scale']:.1f}", each["meaning"]) for each in plan["statistics"].values()]
     print_table([("NOISE", "ON EACH OF"), *noises], "  ")
     say()
 

@@ -26,7 +26,7 @@ Privacy loss does not add up linearly. The first job takes a large step toward t
 steps. So SPENT can be more than the first job's own epsilon, and NEXT JOB can be more than REMAINING.
 NEXT JOB estimates the largest epsilon that one more job on those records could have. The estimate is too high when it
 is far above the first job's epsilon. For an exact answer, run `fedveil site budget --job JOB.toml`."""
-_MOST_JOBS_COUNTED = 1000
+MOST_JOBS_COUNTED = 1000
 
 
 def print_budget(statement: Statement) -> None:
@@ -115,11 +115,18 @@ def print_fit(statement: Statement, settings: SiteSettings, job: Job) -> None:
         say("AT MOST includes what other jobs have reserved.")
     if statement.settings_have_changed:
         say(_CHANGED)
-    if not (room := times_that_fit(statement.history, cap, terms, _MOST_JOBS_COUNTED)):
+    if not (room := times_that_fit(statement.history, cap, terms, MOST_JOBS_COUNTED)):
         raise FedveilError("It does not fit the cap.")
-    more = {1: "no other job", 2: "1 more job"}.get(room, f"{room - 1:,} more jobs")
-    more = f"at least {more}" if room == _MOST_JOBS_COUNTED else more
+    more = show_room(room)
     say(f"It fits the cap. Privacy loss does not add up linearly: there would then be room for {more} like it.")
+
+
+def show_room(jobs_that_fit: int) -> str:
+    """The room that is left after the first of them."""
+    more = {0: "no other job", 1: "no other job", 2: "1 more job"}.get(
+        jobs_that_fit, f"{jobs_that_fit - 1:,} more jobs"
+    )
+    return f"at least {more}" if jobs_that_fit == MOST_JOBS_COUNTED else more
 
 
 def format_effect(periods: Sequence[Period], cap: Cap, indent: str) -> list[str]:

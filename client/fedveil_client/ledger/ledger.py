@@ -173,7 +173,9 @@ class Ledger:
 
     def _undecided(self, job_id: str) -> JobHistory:
         if (job := self.history.offered(job_id)).ended:
-            raise FedveilError(f"Job {job_id} has ended here: it was {job.ended}.")
+            # The server ends a job in one way, whether it succeeded or failed.
+            how = "" if job.ended == "finished" else f": it was {job.ended}"
+            raise FedveilError(f"Job {job_id} has ended here{how}.")
         return job
 
     def _require_fit(self, job_id: str, terms: Terms, cap: Cap, beside: Collection[str]) -> None:

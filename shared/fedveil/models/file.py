@@ -100,7 +100,10 @@ def parse_tensors(content: bytes, origin: str) -> tuple[Mapping[str, str], dict[
         # safetensors gives the header of a file only. It is JSON, after its length in 8 bytes.
         header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")]).get("__metadata__") or {}
     except (SafetensorError, ValueError, KeyError) as error:
-        raise FedveilError(f"Cannot read the model {origin}: {error}") from None
+        raise FedveilError(
+            f"Cannot read the model {origin}: it is damaged, or is no safetensors file ({error}). Save weights "
+            "with safetensors.torch.save_model, and not with torch.save."
+        ) from None
     return header, tensors
 
 

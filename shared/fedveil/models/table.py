@@ -1,6 +1,7 @@
 """The model of a table task."""
 
 import logging
+import re
 from collections.abc import Mapping
 
 import numpy as np
@@ -12,8 +13,9 @@ from fedveil.models.predictor import Model, PathLike, as_library_call, layout_of
 from fedveil.plugin.scoring import outputs_in_order
 from fedveil.plugin.table.examples import Troubles, examples_of
 from fedveil.plugin.table.task import TableTask
-from fedveil.tables.columns import read_columns
+from fedveil.tables.columns import Texts, read_columns
 from fedveil.tables.faults import Scrutiny
+from fedveil.tables.headers import simplify
 from fedveil.tables.schema import ColumnFormat
 from fedveil.tables.units import Units
 
@@ -24,8 +26,10 @@ class TableModel(Model):
     def predict(self, data: "PathLike | pd.DataFrame", *, reading: Mapping[str, object] | None = None) -> pd.DataFrame:
         """Gives one row for each unit, in the order of the table. It needs only the columns that `features` reads.
 
-        The index holds the unit's id, or else its row's number from 1. The columns are `prediction`, or
-        `prediction_0` and so on. They are NaN for a unit that the task cannot use, and a logged warning says why.
+        The index holds the unit's id. Without ids it is the DataFrame's own, or the rows' numbers from 1. The columns
+        are `prediction`, or `prediction_0` and so on. They are NaN for a unit that the task cannot use, and a logged
+        warning says why.
+
         `reading` has the keys of a site's [datasets.NAME] table that say how to read. No epsilon covers a prediction.
         """
         task, troubles = self._file.job.task, Troubles(quotes_errors=True)
@@ -48,10 +52,24 @@ class TableModel(Model):
             log.warning("%s", note)
         values[~examples.is_usable | has_failed] = np.nan
         names = ["prediction"] if values.shape[1] == 1 else [f"prediction_{n}" for n in range(values.shape[1])]
-        return pd.DataFrame(
-            values, pd.Index(columns.written_ids[units.first_rows], name=task.unit_column or "row"), names
-        )
+        return pd.DataFrame(values, _index_of(columns.written_ids[units.first_rows], data, task, layout), names)
 
     def network(self) -> torch.nn.Module:
         """A new copy of the trained network, in eval mode."""
         return self._file.network().eval()
+
+
+def _index_of(written: Texts, data: object, task: TableTask, layout: ColumnFormat) -> pd.Index:
+    """The ids in the caller's own type, so that a join with their table finds its rows."""
+    if task.unit_column is None:
+        numbers = written.astype(np.int64)
+        return data.index[numbers - 1] if isinstance(data, pd.DataFrame) else pd.Index(numbers, name="row")
+    header = simplify(layout.columns.get(task.unit_column, task.unit_column))
+    if isinstance(data, pd.DataFrame):
+        given = [data.index.get_level_values(level) for level in range(data.index.nlevels)] + [
+            c for _, c in data.items()
+        ]
+        is_numeric = any(simplify(str(each.name)) == header and each.dtype.kind in "iuf" for each in given)
+    else:
+        is_numeric = all(re.fullmatch("0|[1-9][0-9]{0,17}", each) for each in written)
+    return pd.Index(pd.to_numeric(written) if is_numeric else written, name=task.unit_column)

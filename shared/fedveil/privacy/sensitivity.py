@@ -22,6 +22,8 @@ class Statistic:
     """Whether a unit changes rows of a fixed table. Otherwise it adds its rows."""
     summed: int = 0
     """How many of its first entries the server sums over the sites. The others stay at the site."""
+    scale: int = 1
+    """What a count of one is sent as, so that a plan can state the noise in counts."""
 
     @property
     def sensitivity(self) -> float:

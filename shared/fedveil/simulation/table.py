@@ -40,7 +40,7 @@ _EXACT = "Exact: the same figures without noise, computed here and outside epsil
 class TableSimulation:
     personalises = False
     wording = Wording(
-        {_BASELINE: "The task's model before any training."},
+        {_BASELINE: "A new model with random weights, whatever the job started from."},
         headline=None,
         metrics="The loss is the mean over the held-out units, and lower is better. The task defines the others.",
     )

@@ -88,7 +88,9 @@ def read_columns(
     def select(table: Table) -> dict[str, str]:
         for role, name in required.items():
             if not table.has(role):
-                advice = f"Name it under `columns` in the site's settings, or pass --column {name}=HEADER."
+                advice = (
+                    f"Name it under `columns` in the site's settings or in `reading`, or pass --column {name}=HEADER."
+                )
                 raise table.lacks(role, advice)
         selected = {in_sql[name]: table.text(role) for name, role in roles.items() if table.has(role)}
         # Where there are ids, a total has its label there or has none.

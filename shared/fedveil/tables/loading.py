@@ -118,7 +118,8 @@ class Table:
             return FedveilError(f"{self.path} has no column {self._wanted.named[role]!r}. Its columns are: {found}.")
         expected = " or ".join(map(repr, self._wanted.usual[role][:3]))
         advice = advice or f"Name it under `columns` in the site's settings, or pass --column {role}=HEADER."
-        return FedveilError(f"{self.path} has no {role} column, such as {expected}. Its columns are: {found}. {advice}")
+        what = f"column {expected}" if expected == repr(role) else f"{role} column, such as {expected}"
+        return FedveilError(f"{self.path} has no {what}. Its columns are: {found}. {advice}")
 
 
 @dataclass(frozen=True)

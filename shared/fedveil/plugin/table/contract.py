@@ -29,6 +29,11 @@ class TableContract(TaskSpec):
     """Lets a job name cohorts, by each unit's earliest date. Without it, the whole table has one budget."""
     most_loss: ClassVar[float] = 4.0
     """The bound on one held-out unit's loss, in the evaluation and for early stopping."""
+    training_keys: ClassVar[tuple[str, ...]] = ()
+    """The task's own keys that leave the meaning of its weights alone, such as one that freezes a layer.
+
+    Only in these may a job differ from the model that it starts from.
+    """
 
     cohorts: tuple[CohortName, ...] = Field(default=(), max_length=100)
     """Without any, the job reads every unit."""

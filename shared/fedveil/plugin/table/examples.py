@@ -125,8 +125,9 @@ def contributions_of(task: TableContract, units: Units, troubles: Troubles) -> d
 
 
 def _contribution(query: Query, rows: pd.DataFrame) -> Vector:
+    # That is how a query asks about some of the units, so it is no trouble.
     if (result := query.function(rows)) is None:
-        raise _Unusable("returns None")
+        return np.zeros(query.size + 1)
     values = np.asarray(result, np.float64).ravel() * (WHOLE / query.bound)
     if len(values) != query.size:
         raise _Unusable(f"returns another number of values than its size, {query.size}")

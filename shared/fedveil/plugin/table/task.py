@@ -50,10 +50,17 @@ class TableTask(TableContract):
         return self
 
     def sensitivities(self) -> Sensitivities:
-        queries, scaled = self.queries(), f"A value at its bound, and a count of one, are {WHOLE:,}"
+        queries = self.queries()
         share = _QUERIES_SHARE / max(len(queries), 1)
         statistics = [
-            Statistic(name, bound_of(each), share, f"The sum and count of {name}. {scaled}", summed=each.size + 1)
+            Statistic(
+                name,
+                bound_of(each),
+                share,
+                f"The sum and count of {_named(name, each)}",
+                summed=each.size + 1,
+                scale=WHOLE,
+            )
             for name, each in queries.items()
         ]
         unit, meaning = self.unit_column or "row", _meaning_of_unit(self.unit_column)
@@ -61,15 +68,21 @@ class TableTask(TableContract):
             return Sensitivities(unit, meaning, None, tuple(statistics))
         counted = "How many units the site trains on and holds out"
         scores = self.all_scores()
-        scored = f"The sum and count, over held-out units, of: {', '.join(scores)}. {scaled}"
+        scored = f"The held-out units' sum and count of {', '.join(_named(*each) for each in scores.items())}"
         check = Bound.of(Ball(1, WHOLE), Ball(1, WHOLE / self.most_loss))
         return Sensitivities(
             unit,
             meaning,
             None,
             (*statistics, Statistic(UNIT_COUNT, Histogram(), _COUNT_SHARE, counted, summed=3)),
-            Statistic("evaluation", bound_of(*scores.values()), _EVALUATION_SHARE, scored),
-            Statistic("validation", check, _VALIDATION_SHARE, "The summed loss of held-out units, and their number"),
+            Statistic("evaluation", bound_of(*scores.values()), _EVALUATION_SHARE, scored, scale=WHOLE),
+            Statistic(
+                "validation",
+                check,
+                _VALIDATION_SHARE,
+                "The summed loss of held-out units, and their number",
+                scale=WHOLE,
+            ),
         )
 
     def partitions(self) -> Partitions:
@@ -82,9 +95,12 @@ class TableTask(TableContract):
                 f"That model is of the task {other.kind}, version {other.version}. This job is of {self.kind}, "
                 f"version {self.version}."
             )
-        own, theirs = self.model_dump(exclude=_JOB_KEYS), other.model_dump(exclude=_JOB_KEYS)
+        own, theirs = self.model_dump(exclude={*_JOB_KEYS, *self.training_keys}), other.model_dump()
         if differing := [key for key in own if own[key] != theirs.get(key)]:
-            raise FedveilError(f"That model was trained with another task.{differing[0]}: {theirs[differing[0]]!r}.")
+            raise FedveilError(
+                f"That model was trained with task.{differing[0]} = {theirs[differing[0]]!r}. Give the job that value "
+                "too. If the key leaves the weights' meaning alone, list it in the task's `training_keys`."
+            )
 
     def describe(self) -> Description:
         period = ", ".join(self.cohorts) or str(ALL_DATES)
@@ -130,10 +146,16 @@ def _check_sums(task: TableTask) -> None:
         raise ValueError(f"it has more than the limit of {MAX_SUMS} queries and scores")
 
 
+def _named(name: str, summand: Query | Score) -> str:
+    return f"{name} (up to {summand.bound:g} each)"
+
+
 def _meaning_of_unit(column: str | None) -> str:
     if column is None:
-        return "One row of the table. A person with several rows is protected less, as so many separate units."
+        return (
+            "The unit is one row of the table. A person with several rows is protected less, as so many separate units."
+        )
     return (
-        f"All the rows that this site holds under one value of {column}. A person with two such ids counts as two "
-        "units, and one who is also at another site is protected there separately."
+        f"The unit is all the rows that a site holds under one value of the column {column}. A person with two such "
+        "ids counts as two units, and one who is also at another site is protected there separately."
     )

@@ -22,7 +22,6 @@ from fedveil.plugin.table.sums import UNIT_COUNT, WHOLE, Score
 from fedveil.plugin.task import Scorer, Statistics, Task, Workspace
 from fedveil.plugin.units import shows_through_noise
 from fedveil.privacy.bounds import Vector
-from fedveil.privacy.dpsgd import check_model
 from fedveil.privacy.plan import Plan
 from fedveil.tables.columns import read_columns
 from fedveil.tables.faults import Scrutiny
@@ -90,11 +89,15 @@ class TableWork(Task):
         return super().summary_size + 1
 
     def check(self, *, evaluates: bool) -> None:
+        if not (evaluates or self._task.queries()):
+            raise FedveilError(
+                "The job would spend its budget on nothing: it has no rounds, its task has no queries, and it was "
+                "given no model to evaluate. Give one with --from-model, or from_model in Python."
+            )
         check_report(self._task, has_scores=evaluates)
         if evaluates:
-            (features, labels), network = self.example(), self.model()
-            check_model(network, self.loss, features, labels)
-            score_program(self.scorer(np.zeros(0)), outputs_in_order(network, features), labels, self.scores_size)
+            features, labels = self.example()
+            score_program(self.scorer(np.zeros(0)), outputs_in_order(self.model(), features), labels, self.scores_size)
 
     def check_summary(self, plan: Plan, summary: Vector, sites: int) -> None:
         training, _, held_out = summary[-4:-1]
