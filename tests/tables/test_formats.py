@@ -111,6 +111,14 @@ def test_a_long_file_is_read_piece_by_piece(tmp_path, monkeypatch, suffix):
     assert read(path, {"age": float}).frame["age"].tolist() == list(range(50, 62))
 
 
+@pytest.mark.parametrize("suffix", WRITERS)
+def test_a_file_that_breaks_off_is_refused(tmp_path, suffix):
+    path = save(tmp_path / f"a{suffix}", {"id": range(200), "age": range(200)})
+    path.write_bytes(path.read_bytes()[:-999])
+    with pytest.raises(FedveilError, match=r"damaged|breaks off"):
+        read(path, {"age": float})
+
+
 def test_a_row_that_a_stata_file_shares_with_a_csv_counts_once(tmp_path):
     save(tmp_path / "a.dta", {"id": [1, 1], "age": [50, 50], "ward": ["x", "y"]})
     (tmp_path / "b.csv").write_text("id,age,ward\n1,50,y\n1,50,z\n")

@@ -32,6 +32,7 @@ _AS_BYTES = "LATIN1"
 CHUNK_BYTES = 2**27
 # What Python needs for a value, beside its characters.
 _VALUE_BYTES = 64
+_TRANSPORT_RECORD_BYTES = 80
 
 
 def open_statistical(path: Path, wanted: Wanted, layout: TableFormat, *, every_column: bool) -> OpenTable:
@@ -68,6 +69,9 @@ class _File:
         self._program, self._reader = _READERS[path.suffix.lower()]
         # The library does not say why it cannot open a file.
         path.open("rb").close()
+        # A transport file states no count of rows, so only its length can show that it breaks off.
+        if path.suffix.lower() == ".xpt" and path.stat().st_size % _TRANSPORT_RECORD_BYTES:
+            raise FedveilError(f"{path} breaks off, or is no SAS transport file.")
         _, self._about = self._read(metadataonly=True)
         if not self._about.column_names:
             raise FedveilError(f"{path} has no columns.")

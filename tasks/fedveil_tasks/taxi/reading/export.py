@@ -197,10 +197,11 @@ def _look_at_positions(
 ) -> list[str]:
     """An order that the operator has stated stands, with a warning."""
     warnings: list[str] = []
+    sample = sample_positions(tables[0])
     if not (layout.point_order or {"pickup_lat", "lat"} & layout.columns.keys()):
         with _advising(scrutiny, warnings):
-            refuse_swapped_axes(path, tables[0], selection, timezone)
-    positions = {} if warnings else {path: sample_positions(tables[0])}
+            refuse_swapped_axes(path, sample, selection, timezone)
+    positions = {} if warnings else {path: sample}
     positions |= {layout.traces: sample_positions(tables[1])} if layout.traces else {}
     positions |= {layout.zones: (zones.lat, zones.lon)} if layout.zones and zones else {}
     return [*warnings, *doubts_of_positions(positions, timezone)]

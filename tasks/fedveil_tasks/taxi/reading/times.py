@@ -23,7 +23,8 @@ def read_stamps(loaded: Loaded, end: str, order: DateOrder | None, timezone: str
     seconds = (packed >> 1).view("datetime64[s]")
     is_plausible = (seconds >= np.datetime64("1900-01-01")) & (seconds < np.datetime64("2201-01-01"))
     seconds[~is_plausible] = np.datetime64("NaT")
-    return Stamps(seconds, (packed & 1).astype(bool) | in_utc | (loaded.numbers(f"{end}_says_utc") == 1))
+    says_utc = f"{end}_says_utc" in loaded.columns and loaded.numbers(f"{end}_says_utc") == 1
+    return Stamps(seconds, (packed & 1).astype(bool) | in_utc | says_utc)
 
 
 def require_clock(path: Path, loaded: Loaded) -> None:
