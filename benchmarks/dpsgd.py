@@ -22,6 +22,7 @@ from typing import Any
 import numpy as np
 import torch
 from opacus import PrivacyEngine
+from opacus.validators import ModuleValidator
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -42,6 +43,7 @@ from fedveil_tasks.taxi import model as taxi
 _OPACUS_MODES = ("hooks", "ghost", "ew", "functorch")
 _CLIP, _NOISE_MULTIPLIER, _LEARNING_RATE = 1.0, 1.0, 0.001
 _TURNS = 11
+_TOKENS, _WIDTH, _LENGTH = 500, 64, 32
 # A mode of Opacus whose best step takes this many times as long as another's is not timed further.
 _HOPELESS = 1.5
 
@@ -98,6 +100,19 @@ class ResNet18(nn.Module):
         return logits
 
 
+class SequenceModel(nn.Module):
+    """Embeds tokens, encodes them, and classifies the mean of the steps."""
+
+    def __init__(self, encoder: nn.Module) -> None:
+        super().__init__()
+        self.embed, self.encoder, self.out = nn.Embedding(_TOKENS, _WIDTH), encoder, nn.Linear(_WIDTH, 2)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        steps = self.encoder(self.embed(tokens))
+        logits: Tensor = self.out((steps[0] if isinstance(steps, tuple) else steps).mean(1))
+        return logits
+
+
 def normed(before: int, after: int, kernel: int, stride: int) -> nn.Module:
     return nn.Sequential(nn.Conv2d(before, after, kernel, stride, kernel // 2, bias=False), nn.GroupNorm(32, after))
 
@@ -140,11 +155,21 @@ def resnet_case(size: int, batch: int, device: torch.device) -> Case:
     return Case(f"GroupNorm ResNet-18, {size} px, batch {batch}", ResNet18(2).to(device), losses, table, batch, 4)
 
 
+def sequence_case(name: str, encoder: nn.Module, batch: int, device: torch.device) -> Case:
+    rows = 16 * batch
+    tokens, labels = torch.randint(_TOKENS, (rows, _LENGTH), device=device), torch.randint(2, (rows,), device=device)
+    model, losses = SequenceModel(encoder).to(device), partial(nn.functional.cross_entropy, reduction="none")
+    return Case(f"{name}, {_LENGTH} tokens, batch {batch}", model, losses, Table(tokens, labels, rows), batch, 2)
+
+
 def cases_on(device: torch.device) -> Iterator[Case]:
     yield taxi_case(256, 20, device)
     yield taxi_case(4096, 20 if device.type == "cuda" else 10, device)
     yield fused_case("fused model on cached features", {"encoder": "resnet-18"}, 256, 10, device)
     yield fused_case("fused model with GroupNorm CNNs, 32 px", {"encoder": "cnn", "size": 32}, 128, 2, device)
+    yield sequence_case("LSTM", nn.LSTM(_WIDTH, _WIDTH, batch_first=True), 128, device)
+    layer = nn.TransformerEncoderLayer(_WIDTH, 4, 2 * _WIDTH, dropout=0, batch_first=True)
+    yield sequence_case("transformer encoder", nn.TransformerEncoder(layer, 2), 128, device)
     if device.type == "cuda":
         yield resnet_case(224, 256, device)
 
@@ -169,7 +194,9 @@ class Criterion:
 
 
 def peer(case: Case, batches: list[tuple[Tensor, Tensor]], opacus_mode: str | None) -> Round:
-    model: Any = copy.deepcopy(case.model)
+    # Opacus needs its own copies of recurrent and attention layers.
+    model: Any = ModuleValidator.fix(case.model) if opacus_mode else copy.deepcopy(case.model)
+    model.to(case.table.labels.device)
     optimiser, criterion = torch.optim.Adam(model.parameters(), _LEARNING_RATE), Criterion(case.losses)
     if opacus_mode:
         model, optimiser, *wrapped, _ = PrivacyEngine().make_private(

@@ -6,12 +6,14 @@ from torch import nn
 from torch.nn import functional
 
 from fedveil.learning.local import LocalTrainer
+from fedveil.learning.networks import tanh_network
 from fedveil.learning.weights import get_weights
 from fedveil.privacy.accounting import TrainingRound
 from fedveil.privacy.dpsgd import check_model, usable_rows
 from fedveil.privacy.dpsgd.batches import outputs_for_all
 from fedveil.privacy.dpsgd.clipping import Clipper
 from fedveil.privacy.dpsgd.table import Table
+from fedveil.privacy.dpsgd.tanh_chain import tanh_chain
 from fedveil.privacy.randomness import Randomness
 from support.modules import Net, resnet
 from support.oracle import DEVICES, clipped_sum, gradients_one_at_a_time
@@ -130,8 +132,14 @@ MODELS = {
     "in place": (two_layers(in_place), numbers(3, 4)),
     "its own backward": (two_layers(lambda net, x: net.out(Reversed.apply(net.first(x)))), numbers(4)),
     "one hot": (two_layers(lambda net, x: net.out(functional.one_hot(x % 4, 4).float().mean(1))), tokens),
+    "whole division": (two_layers(lambda net, x: net.out((x // (x + 1).flip(1))[:, :4].float())), tokens),
     "frozen layers": (partly_frozen, numbers(4)),
     "a hook": (hooked, numbers(4)),
+    "a tanh chain": (lambda: tanh_network((4, 6, 5, 3)), numbers(4)),
+    "a tanh chain with a layer twice": (lambda: nn.Sequential(*[nn.Linear(4, 4), nn.Tanh()] * 2)[:3], numbers(4)),
+    "a tanh chain without a bias": (lambda: nn.Sequential(nn.Linear(4, 3, bias=False)), numbers(4)),
+    "wide Conv1d": (lambda: chain(nn.Conv1d(2, 9, 3, 2, 1), nn.Conv1d(9, 40, 3, bias=False)), numbers(2, 9)),
+    "Conv3d": (lambda: chain(nn.Conv3d(2, 3, (1, 2, 3), (1, 2, 1), (0, 1, 2))), numbers(2, 3, 4, 5)),
     "ResNet with frozen BatchNorm": (resnet, numbers(3, 16, 16)),
 }
 ONE_AT_A_TIME = {
@@ -197,8 +205,29 @@ def test_a_model_may_take_several_inputs_of_different_types():
     torch.testing.assert_close(update, -nn.utils.parameters_to_vector(gradients))
 
 
-def test_a_loss_may_read_the_parameters():
-    model, features, labels = problem("a hook")
+@pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
+@pytest.mark.parametrize("options", [{}, {"ignore_index": 1}, {"weight": torch.tensor([1.0, 2, 3])}])
+def test_a_loss_over_several_steps_of_an_example_equals_autograds(reduction, options):
+    torch.manual_seed(0)
+    model, features, labels = nn.Linear(4, 3), torch.randn(ROWS, 6, 4), torch.randint(3, (ROWS, 6))
+    labels[:, 0] = options.get("ignore_index", -100)
+
+    def loss(outputs, labels):
+        return functional.cross_entropy(outputs[0], labels[0], reduction=reduction, **options)
+
+    expected = gradients_one_at_a_time(model, loss, features, labels).sum(0)
+    torch.testing.assert_close(clipped_sum(model, loss, features, labels, 1e6), expected)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_only_a_plain_tanh_chain_takes_the_fast_path(name):
+    model, features, labels = problem(name)
+    assert bool(tanh_chain(model, functional.cross_entropy, features, labels)) == (name == "a tanh chain")
+
+
+@pytest.mark.parametrize("name", ["a hook", "a tanh chain"])
+def test_a_loss_may_read_the_parameters(name):
+    model, features, labels = problem(name)
 
     def loss(outputs, labels):
         return functional.cross_entropy(outputs, labels) + sum(each.square().sum() for each in model.parameters())
@@ -211,10 +240,17 @@ def mixing_loss(outputs, labels):
     return functional.cross_entropy(outputs * 100 - 99 * outputs.mean(0), labels, reduction="sum")
 
 
-@pytest.mark.parametrize("loss", [functional.cross_entropy, mixing_loss])
-def test_a_network_or_loss_that_subtracts_the_batchs_mean_moves_no_other_row(loss):
+@pytest.mark.parametrize(
+    ("build", "loss"),
+    [
+        (two_layers(lambda net, x: net.out(net.first(x - 0.9 * x.mean(0)).tanh())), functional.cross_entropy),
+        (two_layers(lambda net, x: net.out(net.first(x).tanh())), mixing_loss),
+        (lambda: tanh_network((4, 4, 3)), mixing_loss),
+    ],
+)
+def test_a_network_or_loss_that_subtracts_the_batchs_mean_moves_no_other_row(build, loss):
     torch.manual_seed(0)
-    model = two_layers(lambda net, x: net.out(net.first(x - 0.9 * x.mean(0)).tanh()))()
+    model = build()
     features, labels = torch.randn(200, 4), torch.randint(3, (200,))
     neighbour = torch.cat([torch.full((1, 4), 1e3), features[1:]])
     clipper, is_counted = Clipper(model, loss), torch.arange(200) > 0

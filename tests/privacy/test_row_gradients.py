@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch import nn
 
-from fedveil.privacy.dpsgd import row_gradients
+from fedveil.privacy.dpsgd import arithmetic
 from support.oracle import DEVICES, clipped_sum, opacus_clipped_sum
 
 pytestmark = pytest.mark.filterwarnings("ignore:Full backward hook")
@@ -53,7 +53,7 @@ def problem(device="cpu"):
 
 @pytest.fixture(params=[0, math.inf], ids=["direct norms", "ghost norms"])
 def either_norm(request, monkeypatch):
-    monkeypatch.setattr(row_gradients, "_COST_OF_FORMING", request.param)
+    monkeypatch.setattr(arithmetic, "_COST_OF_FORMING", request.param)
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -24,6 +24,8 @@ other half.
 # A float32 norm of more numbers could fall short by more than 2^-13 of itself.
 _WIDEST_FLOAT32_NORM = 2**12
 _MOST_PRODUCTS_AT_ONCE = 2**21
+# About how many multiplications take as long as it does to write a number of a row's gradient and read it again.
+_COST_OF_FORMING = 16
 
 
 @contextmanager
@@ -73,23 +75,37 @@ def start_threads(count: int) -> None:
 def sum_of_outer_products(left: Tensor, right: Tensor) -> Tensor:
     """left.T @ right, flat and in float64."""
     step = max(_MOST_PRODUCTS_AT_ONCE // (left.shape[1] * right.shape[1]), 1)
-    pairs = zip(_in_blocks(left).split(step), _in_blocks(right).split(step), strict=True)
-    total: Tensor = reduce(Tensor.add_, ((some.mT @ others).sum(0, dtype=torch.float64) for some, others in pairs))
-    return total.flatten()
+    left, right = _in_blocks(left).mT, _in_blocks(right)
+    pairs = zip(left.split(step), right.split(step), strict=True) if left.shape[0] > step else [(left, right)]
+    return reduce(Tensor.add_, (torch.bmm(*pair).sum(0, dtype=torch.float64) for pair in pairs)).flatten()
+
+
+def sum_of_rows(rows: Tensor) -> Tensor:
+    """In float64."""
+    return _in_blocks(rows).sum(1).sum(0, dtype=torch.float64)
 
 
 def squared_norms(rows: Tensor) -> Tensor:
     """Of each row of a matrix, in its own type."""
-    kind = torch.float64 if rows.shape[1] > _WIDEST_FLOAT32_NORM else None
-    norms: Tensor = torch.linalg.vector_norm(rows, dim=1, dtype=kind).to(rows.dtype)
-    return norms.mul_(norms)
+    if (width := rows.shape[1]) <= _WIDEST_FLOAT32_NORM:
+        norms: Tensor = torch.linalg.vector_norm(rows, dim=1)
+        return norms.mul_(norms)
+    whole = width - width % _WIDEST_FLOAT32_NORM
+    norms = torch.linalg.vector_norm(rows[:, :whole].unflatten(1, (-1, _WIDEST_FLOAT32_NORM)), dim=2)
+    return norms.mul_(norms).sum(1, dtype=torch.float64).add_(squared_norms(rows[:, whole:])).to(rows.dtype)
+
+
+def takes_ghost_norm(places: int, outputs: int, inputs: int) -> bool:
+    """Whether a norm is quicker from the factors, for a matrix of weights that a row uses at so many places."""
+    return places**2 * (outputs + inputs) < _COST_OF_FORMING * outputs * inputs
 
 
 def _in_blocks(rows: Tensor) -> Tensor:
-    blocks = max(math.ceil(len(rows) / ROWS_IN_A_BLOCK), 1)
-    if lacking := -len(rows) % blocks:
+    count, width = rows.shape
+    blocks = max(math.ceil(count / ROWS_IN_A_BLOCK), 1)
+    if lacking := -count % blocks:
         rows = functional.pad(rows, (0, 0, 0, lacking))
-    return rows.reshape(blocks, len(rows) // blocks, rows.shape[1])
+    return rows.reshape(blocks, (count + lacking) // blocks, width)
 
 
 @cache

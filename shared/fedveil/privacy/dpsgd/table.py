@@ -19,6 +19,8 @@ Features = Tensor | tuple[Tensor, ...]
 BLANK = -1
 """The row number of a slot that holds no unit."""
 
+_INTEGERS_BY_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
 
 class Rows(Protocol):
     """Rows that are fetched by their numbers when they are needed, such as those with images.
@@ -115,8 +117,11 @@ def take(rows: Tensor, numbers: Tensor) -> Tensor:
     """A copy of these rows, with zeros for BLANK. It takes the same work if there are no rows at all."""
     one_row = rows.new_zeros(1, *rows.shape[1:])
     rows = rows if len(rows) else one_row
-    is_blank = (numbers == BLANK).view(-1, *[1] * (rows.dim() - 1))
-    return rows.index_select(0, numbers.clamp(min=0)).masked_fill_(is_blank, 0)
+    taken = rows.index_select(0, numbers.clamp(min=0))
+    # As integers, since zero times NaN is not zero. It takes a fraction of the time of `masked_fill_`.
+    bits = taken.view(_INTEGERS_BY_SIZE[taken.itemsize])
+    bits.mul_((numbers != BLANK).view(-1, *[1] * (rows.dim() - 1)).to(bits.dtype))
+    return taken
 
 
 @dataclass(frozen=True)
