@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from fedveil.errors import FedveilError
 from fedveil.plugin.register import Register
 from fedveil.plugin.task import Workspace
+from fedveil.tables.staging import Staging
 from fedveil_tasks.nephropathy.cases import Cases
 from fedveil_tasks.nephropathy.cohort import in_cohorts
 from fedveil_tasks.nephropathy.images.cache import ID_SEPARATOR, Cache
@@ -244,6 +245,14 @@ def test_a_small_gzip_of_empty_entries_is_refused_before_it_is_parsed(files, mon
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 5 * len(text)
+
+
+def test_a_resources_facts_are_not_far_larger_than_it(read, monkeypatch):
+    written, write = [], Staging.write
+    monkeypatch.setattr(Staging, "write", lambda self, cells: written.extend(cells) or write(self, cells))
+    long, part = "x" * 100_000, {"code": {"coding": [{"code": "8480-6"}]}, "valueInteger": 120}
+    read(patient(), result("8462-4", 70, who=long, day=long, id=long, issued=long, component=[part] * 50))
+    assert 0 < sum(map(len, written)) < len(long)
 
 
 ODD = st.sampled_from([None, 7, -1e308, True, "", "2020-01-01T00:00:00 Mars/Base", "9" * 30, "\ud800\0", [], [7], {}])

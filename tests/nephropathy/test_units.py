@@ -58,7 +58,7 @@ def test_a_unit_of_another_kind_is_unknown(name, spellings):
 
 
 def test_a_header_a_column_a_cell_or_a_setting_may_state_it(files):
-    table = "id,WBC (/uL),creatinine_mg_l,Zucker [g/L],platelets,platelets_unit,hb,waist\n"
+    table = "id,WBC\uff08/µL\uff09,creatinine_mg_l,Zucker [g/L],platelets,platelets_unit,hb,waist\n"
     table += "1,6400,12,1.1,2.5e5,/mm3,13 g%,1.02\n"
     cases = files.cases(table, columns={"glucose": "Zucker [g/L]"}, units={"waist": "m"})
     expected = {"wbc": 6.4, "creatinine": 1.2, "glucose": 110, "platelets": 250, "hemoglobin": 13, "waist": 102}

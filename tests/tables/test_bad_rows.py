@@ -286,7 +286,7 @@ def test_a_huge_fhir_value_costs_that_value(write):
     }
     value |= {"effectiveDateTime": huge, "issued": huge, "valueString": huge}
     charts = read_patients(write([person("a"), json.dumps(value).encode(), person("c")], "all.ndjson"))
-    assert (charts.ids, problems_in(charts)) == (["a", "c"], {f"row(s) with {Fault.LENGTH.cause}": [2]})
+    assert (charts.ids, problems_in(charts)) == (["a", "c"], {"row(s) with no date that can be read": [2]})
 
 
 def test_a_folder_of_fhir_is_refused_only_if_most_files_are_damaged(write):

@@ -1,6 +1,7 @@
 """What a table's columns mean. That follows from its headers and the settings alone, which no patient can change."""
 
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -26,7 +27,7 @@ _URINALYSIS = re.compile(
 _ALSO_IN_URINE = {"albumin", "glucose", "bilirubin", "leukocytes", "wbc"}
 _BRACKETED = re.compile(r"([^(\[]{1,80})[(\[](.{1,60})[)\]]\s*")
 _SUFFIXED = re.compile(
-    r"(?i)(.{1,80}?)[ _,]+((?:[kmun\u00b5]?(?:g|mol|kat)[ _/]|per[ _]|/)(?:[dmu\u00b5]?l|mm3|m?g|m?mol))"
+    r"(?i)(.{1,80}?)[ _,]+((?:[kmun\u03bc]?(?:g|mol|kat)[ _/]|per[ _]|/)(?:[dmu\u03bc]?l|mm3|m?g|m?mol))"
 )
 
 
@@ -51,6 +52,8 @@ class ClinicalHeaders(Wanted):
 
 def split_unit(header: str) -> tuple[str, str] | None:
     """`WBC (/uL)` and `creatinine_mg_l` as a name and what may be a unit."""
+    # This also narrows the wide brackets that Japanese keyboards type.
+    header = unicodedata.normalize("NFKC", header[:200])
     if match := _BRACKETED.fullmatch(header):
         return match[1], match[2]
     if match := _SUFFIXED.fullmatch(header):
@@ -77,7 +80,7 @@ def check_id(table: Table, named: Mapping[str, str], confirmed: Sequence[str], p
 def urine_question(table: Table, name: str, prefix: str) -> str | None:
     """What to ask about a feature's column that may belong to the urinalysis beside it."""
     header = table.header_of(name)
-    if simplify(header) not in _ALSO_IN_URINE or "(" in header:
+    if simplify(header) not in _ALSO_IN_URINE:
         return None
     if beside := next((each for each in table.headers if _URINALYSIS.fullmatch(simplify(each))), None):
         return (

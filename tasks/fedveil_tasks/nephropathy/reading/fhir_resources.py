@@ -38,6 +38,8 @@ _BY_RACE = re.compile(r"(?i)^(?!.*\b(non|not|without|no)\b|.*non-?(afr|black)).*
 _EGFR_BY_RACE = "48643-1"
 _TAG = re.compile(r"<[^<>]*>")
 _UCUM = "http://unitsofmeasure.org"
+# Ids, times and medicines' names recur in many facts. Without limits, a small resource could fill the disk.
+_MAX_CHARACTERS, _MAX_CODINGS = 500, 100
 
 
 class Fact(NamedTuple):
@@ -74,11 +76,12 @@ class Interpreter:
     def rows_of(self, position: int, resource: Resource, bundled: Bundled) -> list[tuple[str, ...]]:
         """For each fact: its patient, the resource's name, version and standing, and then the fact's own fields."""
         self._position, self._bundled, kind = position, bundled, resource["resourceType"]
-        name = f"{kind}/{resource['id']}" if "id" in resource else ""
+        name = f"{kind}/{resource['id']}"[:_MAX_CHARACTERS] if "id" in resource else ""
         # A report may hold its results within itself. Their ids mean something only there.
         inner = [each for each in resource.get("contained", ()) if each.get("resourceType") == "Observation"]
         parts: list[tuple[Resource, str]] = [
-            ({"subject": resource.get("subject"), **each}, name and f"{name}#{each.get('id')}") for each in inner
+            ({"subject": resource.get("subject"), **each}, name and f"{name}#{each.get('id')}"[: 2 * _MAX_CHARACTERS])
+            for each in inner
         ]
         if kind in self._by_type:
             parts.append((resource, name))
@@ -87,11 +90,12 @@ class Interpreter:
         elif not parts:
             self._findings.pass_over(WHERE, "of a type that is not read, such as Procedure or Claim", [position])
         rows: list[tuple[str, ...]] = []
+        is_all_void, version = (_is_void(resource), _version_of(resource)) if parts else (False, "")
         for part, part_name in parts:
-            is_void = _is_void(resource) or (part is not resource and _is_void(part))
+            is_void = is_all_void or (part is not resource and _is_void(part))
             if facts := self._facts_of(part, is_void=is_void):
                 standing = _VOID_STANDING if is_void else _STANDING.get(part.get("status", ""), 2)
-                about = self._patient_of(part), part_name, f"{_version_of(resource)}{standing}", str(standing)
+                about = self._patient_of(part), part_name, f"{version}{standing}", str(standing)
                 rows += [(*about, *fact) for fact in facts]
         return rows
 
@@ -109,12 +113,14 @@ class Interpreter:
     def _patient_of(self, resource: Resource) -> str:
         """It is empty for a subject that is a group, say, or is given by a search or an identifier."""
         if resource["resourceType"] == "Patient":
-            return str(resource["id"])
+            return _id_of(resource)
         return self._id_in((resource.get("subject") or {}).get("reference", ""))
 
     def _id_in(self, reference: str) -> str:
         if (found := self._bundled.get(reference)) and found["resourceType"] == "Patient":
-            return str(found.get("id", ""))
+            return _id_of(found)
+        if len(reference) > _MAX_CHARACTERS:
+            return ""
         folder, _, name = reference.split("/_history")[0].removeprefix("urn:uuid:").rpartition("/")
         return name if folder.rpartition("/")[2] in ("", "Patient") and "?" not in reference else ""
 
@@ -153,7 +159,7 @@ class Interpreter:
         for part, known in parts:
             # Of a part's codings, the first that is known counts, unless another shows a factor for race.
             code, test = max(known, key=lambda each: each[1].is_by_race)
-            if test.feature == self._by_race and _BY_RACE.search(_wording(part["code"])[:500]):
+            if test.feature == self._by_race and _BY_RACE.search(_wording(part["code"])):
                 code = _EGFR_BY_RACE
             yield Fact("value", *dates, code, *self._value_of(part, test.feature))
 
@@ -235,6 +241,12 @@ class Interpreter:
         self._findings.pass_over(WHERE, what, [self._position])
 
 
+def _id_of(patient: Resource) -> str:
+    """FHIR allows 64 characters. To cut a longer one could make it another patient's."""
+    own = patient["id"]
+    return str(own) if isinstance(own, int) or (isinstance(own, str) and len(own) <= _MAX_CHARACTERS) else ""
+
+
 def _is_void(resource: Resource) -> bool:
     if resource.get("status") in _VOID or resource.get("docStatus") in _VOID:
         return True
@@ -245,7 +257,7 @@ def _is_void(resource: Resource) -> bool:
 def _version_of(resource: Resource) -> str:
     """A text that sorts later for a later version. A version's id need not be a number, nor rise."""
     meta = resource.get("meta") or {}
-    number, seconds = str(meta.get("versionId", "")), 0.0
+    number, seconds = str(meta.get("versionId", ""))[:20], 0.0
     if "lastUpdated" in meta:
         try:
             moment = datetime.fromisoformat(meta["lastUpdated"])
@@ -274,7 +286,7 @@ def _end_of(period: Resource | None) -> str:
 
 def _late(moment: Any) -> str:
     """A year or a month alone stands for its last day, so that nothing counts as known too early."""
-    text = str(moment or "")
+    text = str(moment or "")[:_MAX_CHARACTERS]
     if len(text) == 7 and (month := re.fullmatch(r"(\d{4})-(0[1-9]|1[0-2])", text)):
         return f"{text}-{calendar.monthrange(int(month[1]), int(month[2]))[1]}"
     return f"{text}-12-31" if len(text) == 4 else text
@@ -310,8 +322,11 @@ def _system_of(uri: str | None) -> System:
 
 
 def _wordings(concept: Resource) -> list[str]:
-    shown = [concept.get("text"), *(each.get("display") for each in (concept, *(concept.get("coding") or ())))]
-    return [str(each) for each in shown if each]
+    shown = [
+        concept.get("text"),
+        *(each.get("display") for each in (concept, *(concept.get("coding") or ())[:_MAX_CODINGS])),
+    ]
+    return [each[:_MAX_CHARACTERS] for each in shown if each and isinstance(each, str)]
 
 
 def _wording(concept: Resource) -> str:

@@ -144,7 +144,8 @@ class Findings:
         # A reader may count millions, one at a time and in their order.
         if len(positions) == 1 and len(problem.positions) == _POSITIONS_KEPT and positions[0] >= problem.positions[-1]:
             return
-        first = np.unique(positions)[:_POSITIONS_KEPT].tolist()
+        rising = np.sort(positions, kind="stable")
+        first = rising[np.append(True, rising[1:] != rising[:-1])][:_POSITIONS_KEPT].tolist()
         problem.positions = sorted({*problem.positions, *first})[:_POSITIONS_KEPT]
         if locate := self.locators.get(where):
             problem.first_at = locate(problem.positions[0])

@@ -200,7 +200,7 @@ class _Database:
         self._database.execute(
             f"CREATE OR REPLACE TABLE omop_rows AS SELECT *, {date} AS day, NULL::VARCHAR AS meaning, "
             "NULL::VARCHAR AS verdict "
-            f"FROM (SELECT *, row_number() OVER (ORDER BY rowid) AS position FROM {loaded.name} WHERE NOT blank) "
+            f"FROM (SELECT *, row_number() OVER () AS position FROM {loaded.name} WHERE NOT blank) "
             f"WHERE coalesce(fault, 0) <= 0 OR {table == 'condition_occurrence'}; DROP TABLE {loaded.name}"
         )
         return True
@@ -211,16 +211,7 @@ class _Database:
         def select(table: Table) -> dict[str, str]:
             if lacking := [column for column in needed if not table.has(column)]:
                 raise table.lacks(lacking[0], "OMOP names it so.")
-            # A column of ids with gaps is often saved as 8507.0.
-            found = {
-                each: f"patient_of({_unless_null(table.text(each))})"
-                if each.endswith("concept_id")
-                else table.text(each)
-                for each in filter(table.has, roles)
-            }
-            found |= {
-                each: _unless_null(sql) for each, sql in found.items() if each.startswith(("value", "unit_source"))
-            }
+            found = {each: _cell(table, each) for each in filter(table.has, roles)}
             return dict.fromkeys(optional, "NULL::VARCHAR") | found
 
         roles, reader = (*needed, *optional), self._reader
@@ -263,9 +254,15 @@ def _is_unlisted(column: str) -> str:
     return f"{column} != '0' AND {_concept(column)} ISNULL"
 
 
-def _unless_null(text: str) -> str:
-    """Databases and R write these words for a missing value."""
-    return rf"CASE WHEN {text} NOT IN ('NULL', 'null', '\N', 'NA') THEN {text} END"
+def _cell(table: Table, column: str) -> str:
+    """SQL for a cell's text. Databases and R write a missing value as a word."""
+    cell, text = table.value(column), table.text(column)
+    if column.endswith("concept_id"):
+        # A column of ids with gaps is often saved as 8507.0.
+        text = f"coalesce(try(try_cast({cell} AS BIGINT))::VARCHAR, {text})"
+    elif not column.startswith(("value", "unit")):
+        return text
+    return rf"CASE WHEN try({cell}::VARCHAR) NOT IN ('NULL', 'null', '\N', 'NA') THEN {text} END"
 
 
 def _system_of(vocabulary: str | None) -> System:

@@ -100,11 +100,15 @@ class Reader:
             is_lost |= repeats
         return is_lost
 
-    def coded(self, loaded: Loaded, expression: str) -> Coded:
+    def coded(self, loaded: Loaded, expression: str, shown: str = "word") -> Coded:
+        """`shown` is SQL for the text that stands for each distinct `word`."""
         distinct = f"SELECT DISTINCT ({expression})::VARCHAR AS word FROM {loaded.rows} WHERE word NOTNULL"
         numbered = f"SELECT word, row_number() OVER (ORDER BY word) AS place FROM ({distinct})"
         self.database.execute(f"CREATE OR REPLACE TABLE words AS {numbered}")
-        texts = ["", *(word for (word,) in self.database.execute("SELECT word FROM words ORDER BY place").fetchall())]
+        texts = [
+            "",
+            *(word for (word,) in self.database.execute(f"SELECT {shown} FROM words ORDER BY place").fetchall()),
+        ]
         if len(texts) == 1:
             return Coded(loaded.fetch("0::BIGINT"), texts)
         found = self.database.execute(
@@ -132,9 +136,10 @@ class Reader:
 
     def patients(self, loaded: Loaded, *, are_new: bool = False) -> Integers:
         """Of the column `id`. It is -1 where that is empty, or else unknown and the patients are not new."""
-        ids = self.coded(loaded, "patient_of(id)")
+        # To spell an id is slow, so that is done once for each, and not for each row.
+        ids = self.coded(loaded, "id", shown="coalesce(patient_of(word), '')")
         if are_new:
-            self.ids = {text: place for place, text in enumerate(ids.texts[1:])}
+            self.ids = {text: place for place, text in enumerate(sorted(set(ids.texts) - {""}))}
         texts = [self._kept_id.get(text, text) for text in ids.texts] if self._kept_id else ids.texts
         return np.array([self.ids.get(text, -1) for text in texts], np.int64)[ids.places]
 
