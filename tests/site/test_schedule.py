@@ -13,7 +13,7 @@ from fedveil.privacy.timing import Schedule
 from fedveil.wire import site_pb2
 from fedveil.wire.site_pb2 import SUMMARY, Join, Request
 from fedveil_cli.audit import planted
-from fedveil_client.daemon import joined_job
+from fedveil_client.daemon import joined_job, policy
 from fedveil_client.ledger.audit_log import AuditLog
 from fedveil_client.reporting.page import render_report
 from fedveil_client.reporting.statement import Statement
@@ -74,6 +74,8 @@ class WorkClock(TorchDispatchMode):
 def replies_of_a_hospital(folder, visits):
     """The kind, the time and the work of each. The hospital's first patients have so many visits each."""
     folder.mkdir()
+    # Or only the first hospital would check the job's model.
+    policy.check_model_of.cache_clear()
     federation = InProcessFederation(folder)
     make_hospitals(federation, **{site: {"reading_seconds": 8.0} for site in "abcd"})
     del federation.handlers["d"]

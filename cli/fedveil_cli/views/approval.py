@@ -101,9 +101,8 @@ def _describe(statement: Statement, job: JobHistory, in_full: bool) -> Iterator[
         yield from passage("", f"Privacy loss does not add up linearly: there would be room for {room} like it.")
     least = max(statement.settings["policy"]["min_cohort"], table["federation"]["min_sites"])
     masks = (
-        f"Each sum has at least {least} sites, and hides this one's part from the server and "
-        f"{colluders_withstood(least)} colluding site(s). Comparing sums can still show it. "
-        "Epsilon does not rely on the masks."
+        f"Each sum has at least {least} sites. Against the server and up to {colluders_withstood(least)} colluding "
+        "site(s), it hides this one's part. Comparing sums can still show it. Epsilon does not rely on the masks."
     )
     yield from passage("Masks", masks)
     if ancestors := table.get("started_from"):
