@@ -163,6 +163,12 @@ def test_the_columns_that_decide_a_units_budget_are_pinned(monkeypatch):
     assert pins() != pins(day="last seen")
 
 
+def with_random_attribute():
+    layer = nn.Linear(1, 1)
+    layer.shift, layer.fixed = torch.randn(1), torch.ones(1)
+    return layer
+
+
 @pytest.mark.parametrize(
     ("members", "message"),
     [
@@ -177,6 +183,7 @@ def test_the_columns_that_decide_a_units_budget_are_pinned(monkeypatch):
         ({"features": lambda self, rows: rows["z"]}, "`features` raises KeyError"),
         ({"features": lambda self, rows: rows[["x"]].iloc[-1].tolist() * 2}, "Linear"),
         ({"model": lambda self: nn.Sequential(nn.Linear(1, 1), nn.BatchNorm1d(1))}, r"`1` \(BatchNorm1d\).*GroupNorm"),
+        ({"model": lambda self: with_random_attribute()}, "`shift` is random.*register_buffer"),
         ({"model": lambda self: None}, "must return a torch.nn.Module"),
         ({"features": lambda self, rows: rows["x"]}, r"(?s)can use no unit.*another shape than \(1,\)"),
     ],

@@ -1,7 +1,9 @@
 """A model that cannot be private is refused on blank data, and an example that would raise adds nothing."""
 
 import math
+import random
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -75,6 +77,17 @@ REFUSED = {
     "selects by a mask": (lambda: Net(lambda _, x: x + x[x > 0].sum()), "multiply by a mask"),
     "packs": (lambda: Net(packs), "pack_padded_sequence"),
     "draws": (lambda: Net(lambda _, x: x[:, torch.randperm(4)]), "torch.rand"),
+    "lists values": (lambda: Net(lambda _, x: x * torch.tensor([[x[0, 0] + 1]])), "torch.stack"),
+    "lists values, in the old way": (lambda: Net(lambda _, x: x * torch.Tensor([x[0, 0] + 1])), "torch.where"),
+    "assigns to .data": (lambda: Net(lambda _, x: setattr(x, "data", x.data.sign()) or x), "detach"),
+    "iterates until it converges": (
+        lambda: Net(lambda _, x: torch.linalg.svdvals(x.diag_embed())),
+        "kernel _linalg_svd",
+    ),
+    "takes offsets from a record": (
+        lambda: Net(lambda _, x: functional.embedding_bag(torch.arange(4), x.T, (x[0] > 99).long()).T),
+        "padding_idx",
+    ),
     "has another width": (lambda: nn.Linear(5, 4), r"zeros of float32 \(1, 4\) and int64 \(1,\).*cannot be multiplied"),
 }
 
@@ -98,6 +111,9 @@ def test_what_cannot_be_private_is_refused_with_its_layer_and_the_remedy(name):
         (nn.Linear(4, 3).double(), functional.cross_entropy, "`weight` is torch.float64"),
         (nn.Linear(4, 3), lambda outputs, _: outputs.detach(), "^The loss.*nothing to train"),
         (nn.Linear(4, 3), lambda outputs, labels: outputs[labels > 0], "^The loss.*multiply by a mask"),
+        (nn.Linear(4, 3), nn.CrossEntropyLoss(torch.tensor([1.0, 1, 20])), 'reduction="sum"'),
+        (nn.Linear(4, 3), lambda outputs, _: outputs * random.random(), "one draw would stand for every step"),
+        (nn.Linear(4, 3), lambda outputs, _: outputs * np.random.rand(), "one draw would stand for every step"),
         (nn.LSTM(4, 3), lambda outputs, _: outputs[0], "returns a tuple"),
     ],
 )
@@ -160,7 +176,7 @@ RAISING = {
     "division by zero, in place": (lambda: picked(lambda table, x: table[x.clone().fmod_(x)]), FEATURES, 0, False),
     "a label that is no probability": (probability, LABELS, 2, False),
     "an output that is no probability": (probability, FEATURES, math.nan, True),
-    "a kernel that the core does not know": (factorised, FEATURES, -9, True),
+    "a kernel that has no guard": (factorised, FEATURES, -9, True),
 }
 
 
@@ -194,6 +210,13 @@ def test_a_kernel_that_raises_on_an_index_keeps_it_from_the_backward_pass():
     torch.testing.assert_close(Clipper(model, loss).sum(features, labels, 1e6, torch.ones(6)).float(), expected)
 
 
+def test_true_division_by_a_count_of_zero_drops_no_example():
+    model, loss, features, labels = picked(lambda table, x: table * torch.where(x > 1, x / (x - 1), 0.5).sum())
+    assert (features == 1).any()
+    expected = gradients_one_at_a_time(model, loss, features, labels).sum(0)
+    torch.testing.assert_close(Clipper(model, loss).sum(features, labels, 1e6, torch.ones(6)).float(), expected)
+
+
 def test_an_ignored_label_is_no_fault():
     model, loss, features, labels = embedded()
     labels[2] = -100
@@ -213,7 +236,7 @@ def test_weights_under_which_only_blank_slots_would_raise_drop_no_example():
 
 
 @pytest.mark.parametrize(
-    "name", ["an index past the embedding", "an output that is no probability", "a kernel that the core does not know"]
+    "name", ["an index past the embedding", "an output that is no probability", "a kernel that has no guard"]
 )
 def test_an_example_that_would_raise_or_gives_nan_is_not_scored(name):
     build, _, value, _ = RAISING[name]
