@@ -18,7 +18,6 @@ from fedveil.commands.traps import Trap
 from fedveil.errors import FedveilError
 from fedveil.identity.credentials import Credentials
 from fedveil.job import Job
-from fedveil.learning.weights import get_weights
 from fedveil.secagg import fixed_point
 from fedveil.secagg.aggregator import Aggregator
 from fedveil.secagg.opening import decode_participants
@@ -58,10 +57,11 @@ def one_round(trap: Trap) -> tuple[Job, nn.Module]:
         "task": dict(trap.task),
     }
     job = Job.from_table(table, "The audit's job", Path())
-    network = job.task.build().model().requires_grad_(False)
-    for parameter in network.parameters():
-        parameter.zero_()
-    trap.rig(network)
+    network = job.task.build().model()
+    with torch.no_grad():
+        for parameter in network.parameters():
+            parameter.zero_()
+        trap.rig(network)
     return job, network
 
 
@@ -82,7 +82,7 @@ class DishonestServer:
     def watch(self, job: Job, network: nn.Module, export: str) -> Seen:
         """Runs a new job's round from these weights, while the hospital's export holds this text."""
         self._export.write_text(export)
-        job_id, weights = secrets.token_hex(8), get_weights(network)
+        job_id, model = secrets.token_hex(8), GlobalModel.of(network, np.zeros(1))
         opening = Open(
             job_id=job_id,
             purpose=TRAINING,
@@ -91,9 +91,9 @@ class DishonestServer:
             participants=_MEMBERS,
             threshold=len(_MEMBERS),
             roster=self._members.signed,
-            model=encode_model(GlobalModel(weights, np.zeros(1))),
+            model=encode_model(model),
         )
-        participants = decode_participants(opening, job.to_json(), self._members.roster, len(weights) + 1)
+        participants = decode_participants(opening, job.to_json(), self._members.roster, len(model.weights) + 1)
         partners = {site: Participant(participants, site, key) for site, key in self._partner_keys.items()}
         server, start = Aggregator(participants), time.perf_counter()
 
