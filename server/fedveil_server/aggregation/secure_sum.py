@@ -11,9 +11,9 @@ from fedveil.secagg.fixed_point import Ring
 from fedveil.secagg.participants import Participants
 from fedveil.wire.counters import is_genuine_counter
 from fedveil.wire.site_pb2 import Advert, Adverts, BytesBySite, Counter, Open, Refusal, Reply, Request, Survivors
-from fedveil_server.aggregation.readiness import Readiness
 from fedveil_server.fleet import Fleet, Quorum, Take, keep_whole
 from fedveil_server.monitoring.metrics import ServerMetrics
+from fedveil_server.readiness import Readiness
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ from fedveil.learning.rounds import sample_sites
 from fedveil.secagg.limits import least_threshold
 from fedveil.wire import refusals, site_pb2
 from fedveil.wire.site_pb2 import Refusal, Reply, Request
-from fedveil_server.aggregation.readiness import Readiness
 from fedveil_server.fleet import Fleet, Quorum
 from fedveil_server.membership import Membership
+from fedveil_server.readiness import Readiness
 
 _ASK_AGAIN_SECONDS = 2.0
 GETTING_READY = "still getting ready"

@@ -9,9 +9,9 @@ from fedveil.learning.stopping import best_check
 from fedveil.privacy.sensitivity import Days
 from fedveil.storage import why_unwritable
 from fedveil.wire.control_pb2 import Estimate, JobStatus, Overview, SiteStatus
-from fedveil_server.aggregation.readiness import Readiness
 from fedveil_server.fleet import Fleet
 from fedveil_server.membership import Membership
+from fedveil_server.readiness import Readiness
 from fedveil_server.store import JobRecord, Store
 
 
