@@ -22,6 +22,9 @@ FEATURES = parse_catalogue(read_catalogue("dkd-1")).features
         ("egfr", 1, ["mL/min/{1.73}m2", "mL/(min.{1.73_m2})", "mL.min-1.{1.73_m2}"]),
         ("egfr", 60, ["mL/s/{1.73_m2}", "mL/s/(173.10*-2.m2)"]),
         ("wbc", 1, ["10^3/µL", "x10E9/L", "\u00d710⁹/L", "/nL", "10*3/mm3", "G/L", "thousand/uL", "10*6/mL"]),
+        ("egfr", 1, ["mL/min/1.7", "mL/min/1.7m2"]),
+        ("platelets", 10, ["\u00d710⁴/µL", "10^4/uL", "x10E4/uL", "10*4/uL"]),
+        ("wbc", 0.1, ["10²/µL", "100/uL"]),
         ("wbc", 0.001, ["/uL", "cells/µL", "{cells}/mm3", "per cu mm", "10*6/L"]),
         ("creatinine", 0.1, ["mg/L", "MG/L", "Mg/L", "ug/mL"]),
         ("creatinine", 1, ["mg%", "mg/100 mL"]),
@@ -104,3 +107,8 @@ def test_a_limit_gives_a_label_only_if_all_that_it_allows_has_that_label(files):
 def test_the_limits_of_creatinine_hold_for_every_adult():
     low, high = (kidney.egfr(each, np.arange(18, 121)[:, None], [0, 1]) for each in kidney.OPEN_CREATININE)
     assert high.max() < 60 <= low.min()
+
+
+@pytest.mark.parametrize(("name", "text"), [("egfr", "mL/min/1.6"), ("hba1c", "1/2 %"), ("creatinine", "1.2mg/dL")])
+def test_a_stray_number_in_a_unit_is_no_factor(name, text):
+    assert Units(FEATURES[name]).find(text) is None

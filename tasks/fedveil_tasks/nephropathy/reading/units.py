@@ -19,12 +19,12 @@ _RESPELLINGS = [
     for pattern, replacement in (
         (r"(\bper |\s)+", lambda match: "/" if "per" in match[0].lower() else ""),
         # An eGFR is for a standard body surface, which is no part of its dimension.
-        (r"(?<=[a-z])[/.*(]+(173\.10\*-2\.m2|\{1\.73\}m|1[.,]73[._]?(m\^?2|sqm|m)?)\)?(bsa)?$", ""),
+        (r"(?<=[a-z])[/.*(]+(173\.10\*-2\.m2|\{1\.73\}m|1[.,]73?[._]?(m\^?2|sqm|m)?)\)?(bsa)?$", ""),
         # What is in braces has no meaning for the unit (UCUM, section 6).
         (r"[/.]\{[^{}]*\}(?=[/.]|$)|\{[^{}]*\}", ""),
         (r"(?<=g)alb(umin)?|(?<=[gl%])(of)?(total)?(cr|crea|creat|creatinine|hb|hgb)\.?$", ""),
         ("μ|mc(?=g|l|mol)|micro", "u"),
-        (r"^[x\u00d7*]?10(\^|\*{1,2}|e)?(?=[369]/|12/)", "10*"),
+        (r"^[x\u00d7*]?10(\^|\*{1,2}|e)?(?=[1-9]/|12/)", "10*"),
         (r"^(k|thou(sand)?s?|[x\u00d7]?1,?000)/", "10*3/"),
         (r"^(cells|count|beats)/", "/"),
         (r"/(cu\.?mm|cmm)$", "/mm3"),
@@ -44,6 +44,8 @@ _RESPELLINGS = [
 ]
 # A unit has a letter or a per cent sign. A long exponent would take long to work out.
 _PARSED = re.compile(r"(?=.*[A-Za-z%])(?!.*[^\d/.(]\d{3})(?!.*\d{8})[!-~]{1,30}")
+# UCUM reads 1.7 as one times seven, and 1/2 as a half. In an export, such a number is a slip or a part of the value.
+_ODD_FACTOR = re.compile(r"(^|[/.(])(?!10*(?!\d))\d")
 # Where these differ, equal dimensions mislead: mmol/mol is no mg/g, and an equivalent is not always a mole.
 _KINDS = ("mol", "eq", "[iu]")
 
@@ -110,7 +112,7 @@ def _respell(text: str) -> str:
 @lru_cache(maxsize=1024)
 def _measure(code: str) -> tuple[float, object] | None:
     """A UCUM code's size in base units, and what it measures."""
-    if not _PARSED.fullmatch(code):
+    if not _PARSED.fullmatch(code) or _ODD_FACTOR.search(code):
         return None
     with _lock:
         registry = _registry()
