@@ -134,3 +134,28 @@ def test_every_code_that_ships_has_its_check_digit():
 
     codes = [code for test in standards().tests.values() for code in test.codes]
     assert [code for code in codes if luhn(code[:-2]) != int(code[-1])] == []
+
+
+def test_a_limit_counts_wherever_its_sign_and_its_number_stand(read):
+    rows = {
+        "3034485,4171756,,8723,,30": "A1",
+        "3034485,4172703,30,8723,,<30": "A1",
+        "3034485,4172704,,8723,,>300": "A3",
+        "3034485,4172703,,8723,,30": "A2",
+        "3034485,,30,0,,": "A2",
+    }
+    observed = "person_id,observation_date,observation_concept_id,value_as_number,value_as_string\n"
+    cases = read(6, {"measurement.csv": measured(*rows), "observation.csv": f"{observed}6,2022-06-01,3034485,30,<30"})
+    assert list(map(kidney.a_stage, cases.value("uacr"))) == [*rows.values(), "A1"]
+    assert [each.positions for each in cases.charts.findings.problems if "not mapped" in each.what] == [[5]]
+
+
+def test_a_past_illness_counts_in_each_form_and_a_preliminary_one_does_not(read):
+    observed = ["4214956,4329847", "4163874,", "4163874,4188539", "4163874,4188540", "4167217,4329847"]
+    tables = {
+        "observation.csv": "person_id,observation_date,observation_concept_id,value_as_concept_id\n"
+        + "".join(f"{number},2020-01-01,{row}\n" for number, row in enumerate(observed, start=1)),
+        "condition_occurrence.csv": "person_id,condition_start_date,condition_concept_id,condition_status_concept_id\n"
+        "6,2020-01-01,4329847,32899\n7,2020-01-01,4329847,32893\n",
+    }
+    assert read(7, tables).value("heart_attack").tolist() == [1, 1, 1, 0, 0, 0, 1]

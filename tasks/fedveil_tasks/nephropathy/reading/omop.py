@@ -19,9 +19,14 @@ from fedveil_tasks.nephropathy.reading.units import UNSTATED
 from fedveil_tasks.nephropathy.reading.values import choice_key, choices_of
 from fedveil_tasks.nephropathy.reading.vocabulary import Diagnosed, System, standards
 
-_COMPARATORS = {"4171756": "<", "4171754": "<=", "4172704": ">", "4171755": ">=", "4172703": ""}
-# The vocabulary maps a past illness, such as an old infarction, to this observation with the illness as its value.
-_HISTORY_OF_EVENT = "1340204"
+_COMPARATORS = {"4171756": "<", "4171754": "<=", "4172704": ">", "4171755": ">="}
+# The CDM says that "=" means the same as no operator.
+_EQUALS = "4172703"
+# The vocabulary maps a past illness, such as an old infarction, to one of these observations with it as the value.
+_HISTORY_OF = ("1340204", "4214956", "4195979")
+_YES = "4188539"
+# A preliminary diagnosis, and one that a procedure has yet to make.
+_UNCONFIRMED = ("32899", "32892")
 _SYSTEMS = {"LOINC": System.LOINC, "SNOMED": System.SNOMED, "ICD9CM": System.ICD_9, "CIM10": System.ICD_10}
 _OBSERVED = (
     *("value_as_number", "value_as_string", "value_as_concept_id", "value_source_value", "operator_concept_id"),
@@ -61,8 +66,10 @@ class _Database:
             if self._load(table, f"{table}_date", *coding, *_OBSERVED):
                 self._add_values(coding)
         coding = ("condition_concept_id", "condition_source_concept_id", "condition_source_value")
-        if self._load("condition_occurrence", "condition_start_date", *coding):
-            self._add_diagnoses(coding, "true")
+        if self._load("condition_occurrence", "condition_start_date", *coding, "condition_status_concept_id"):
+            is_unconfirmed = f"coalesce(condition_status_concept_id IN {_UNCONFIRMED}, false)"
+            self._pass_over("diagnoses whose status says that they are not confirmed", is_unconfirmed)
+            self._add_diagnoses(coding, f"NOT {is_unconfirmed}")
         if self._load("drug_exposure", "drug_exposure_start_date", "drug_concept_id", "drug_source_value"):
             self._count(
                 f"medicine(s) {self._lacking}", f"{_is_unlisted('drug_concept_id')} AND drug_source_value ISNULL"
@@ -105,9 +112,8 @@ class _Database:
         )
 
     def _add_values(self, coding: Sequence[str]) -> None:
-        vocabulary, is_history = self._reader.vocabulary, f"coalesce({coding[0]} = '{_HISTORY_OF_EVENT}', false)"
-        if coding[0].startswith("observation"):
-            self._add_diagnoses(("value_as_concept_id", *coding[1:]), is_history)
+        vocabulary = self._reader.vocabulary
+        is_history = self._add_histories(coding) if coding[0].startswith("observation") else "false"
 
         def code_of(ids: list[str], concepts: list[_Concept], source: str) -> tuple[str, str]:
             codings = [*((system, code) for system, code, _ in concepts), (System.UNSTATED, source)]
@@ -123,8 +129,14 @@ class _Database:
         self._reader.findings.tally(f"concept ids in {self._where}", lost=unlisted, among=len(self._positions("true")))
 
         signs = " ".join(f"WHEN '{key}' THEN '{sign}'" for key, sign in _COMPARATORS.items())
-        written = f"regexp_extract(coalesce(value_source_value, ''), '{_LIMIT}')"
-        sign = f"CASE coalesce(operator_concept_id, '0') {signs} WHEN '0' THEN {written} ELSE 'another operator ' END"
+        limits = (f"nullif(regexp_extract(value_{each}, '{_LIMIT}'), '')" for each in ("as_string", "source_value"))
+        operator = f"coalesce(nullif(operator_concept_id, '{_EQUALS}'), '0')"
+        sign = f"CASE {operator} {signs} WHEN '0' THEN coalesce({', '.join(limits)}, '') ELSE 'another operator ' END"
+        # The operator is also that of a number which stands only as text.
+        string, source = (
+            rf"if(regexp_matches({each}, '^[.,]?\d'), {sign} || {each}, {each})"
+            for each in ("value_as_string", "value_source_value")
+        )
         # A column of numbers has no separator of thousands, so a fourth decimal rules that reading of 1.250 out.
         number = r"regexp_replace(value_as_number, '^(-?\d+\.\d{3})$', '\10')"
         code, name = _concept("value_as_concept_id"), _concept("value_as_concept_id", "concept_name")
@@ -139,13 +151,34 @@ class _Database:
             f"unit(s) {self._lacking}",
             f"meaning NOTNULL AND {_is_unlisted('unit_concept_id')} AND unit_source_value ISNULL",
         )
+        self._count(
+            "value(s) whose unit was not mapped (concept 0) and has no unit_source_value. They are read in the unit "
+            "that their code, `units` or the catalogue gives",
+            "meaning NOTNULL AND value_as_number NOTNULL AND unit_concept_id = '0' AND unit_source_value ISNULL",
+        )
         self._add(
             "value",
             "meaning NOTNULL",
             code="meaning",
-            value=f"coalesce({sign} || {number}, value_as_string, {answer}, value_source_value, {unlisted_answer})",
+            value=f"coalesce({sign} || {number}, {string}, {answer}, {source}, {unlisted_answer})",
             unit=f"coalesce({_concept('unit_concept_id')}, unit_source_value, {unlisted_unit})",
         )
+
+    def _add_histories(self, coding: Sequence[str]) -> str:
+        """Adds the observations that state a past illness, and gives SQL for whether a row is one."""
+        is_in_value = f"coalesce({coding[0]} IN {_HISTORY_OF}, false)"
+        self._add_diagnoses(("value_as_concept_id", *coding[1:]), is_in_value)
+        # A concept such as "history of stroke" says it all, and has no value.
+        self._database.execute(
+            "CREATE TABLE illnesses AS SELECT concept_id FROM omop_concept "
+            "WHERE vocabulary_id = 'SNOMED' AND list_contains(?::VARCHAR[], concept_code)",
+            [self._reader.vocabulary.diagnosis_codes],
+        )
+        value = "coalesce(value_as_number, value_as_string, value_source_value, nullif(value_as_concept_id, '0'))"
+        is_stated = f"{value} ISNULL OR value_as_concept_id = '{_YES}'"
+        is_in_concept = f"coalesce({coding[0]} IN (FROM illnesses) AND ({is_stated}), false)"
+        self._add_diagnoses(coding, is_in_concept)
+        return f"({is_in_value} OR {is_in_concept})"
 
     def _add_diagnoses(self, coding: Sequence[str], among: str) -> None:
         def flags_of(ids: list[str], concepts: list[_Concept], source: str) -> tuple[str, str]:

@@ -56,6 +56,7 @@ class _Diagnosis(_Entry):
     icd10: re.Pattern[str]
     icd10_vague: re.Pattern[str] | None = None
     icd9: re.Pattern[str]
+    icd9_vague: re.Pattern[str] | None = None
     snomed: set[str]
     includes: str | None = None
     words: re.Pattern[str]
@@ -128,6 +129,11 @@ class Vocabulary:
             for code in own:
                 self._snomed.setdefault(code, set()).add(name)
 
+    @property
+    def diagnosis_codes(self) -> list[str]:
+        """The concepts of SNOMED CT that set a flag."""
+        return sorted(self._snomed)
+
     def test(self, code: str, system: System = System.UNSTATED) -> Test | None:
         """A standard code counts only in its own system. One of the site's counts in any."""
         standard = self._tests.get(code) if system in (System.LOINC, System.SNOMED, System.UNSTATED) else None
@@ -153,9 +159,7 @@ class Vocabulary:
             elif system := self._system_of(stated, code.upper()):
                 understood.add(system)
                 present |= self._flags_of(system, code)
-                if system is System.ICD_10:
-                    entries, bare = self._diagnoses.items(), _bare(code)
-                    vague |= {flag for flag, each in entries if each.icd10_vague and each.icd10_vague.match(bare)}
+                vague |= self._doubted_by(system, code)
         if not (understood or self._all_diagnoses_mapped):
             return Diagnosed(unknown=frozenset(self.flags), is_understood=False)
         if understood == {System.SNOMED} and not present:
@@ -182,6 +186,13 @@ class Vocabulary:
             return self._snomed.get(code, set())
         entries, bare = self._diagnoses.items(), _bare(code)
         return {flag for flag, each in entries if (each.icd10 if system is System.ICD_10 else each.icd9).match(bare)}
+
+    def _doubted_by(self, system: System, code: str) -> set[str]:
+        if system is System.SNOMED:
+            return set()
+        entries, bare = self._diagnoses.items(), _bare(code)
+        patterns = ((flag, each.icd10_vague if system is System.ICD_10 else each.icd9_vague) for flag, each in entries)
+        return {flag for flag, pattern in patterns if pattern and pattern.match(bare)}
 
 
 def is_loinc(system: System, code: str) -> bool:
