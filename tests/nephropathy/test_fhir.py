@@ -66,6 +66,7 @@ def test_the_latest_version_of_a_result_counts_in_any_order(read):
     pairs = [
         [version(900, versionId="9"), version(90, versionId="10")],
         [version(900, lastUpdated="2023-03-10T12:00:00+02:00"), version(90, lastUpdated="2023-03-10T11:00:00Z")],
+        [version(900, versionId="7", lastUpdated="2023-03-10"), version(90, versionId="3", lastUpdated="2023-03-11")],
         [version(900), version(90, "amended")],
         [version(900), version(90, "corrected", name="another")],
         [version(900, "preliminary"), version(90, name="another")],
@@ -140,6 +141,7 @@ def test_a_diagnosis_sets_its_flags_in_each_system(read):
         (ICD_9, "401.1"): {"hypertension"},
         (ICD_9, "434.91"): {"stroke"},
         (ICD_9, "433.10"): set(),
+        ("urn:oid:2.16.840.1.113883.6.2", "428.0"): {"heart_failure"},
         (ICD_9, "362.02"): {"retinopathy"},
         (SNOMED, "1201005"): {"hypertension"},
         (SNOMED, "401314000"): {"coronary_disease", "heart_attack"},
@@ -165,6 +167,47 @@ def test_a_diagnosis_that_is_not_understood_is_never_a_no(read):
         [diagnosis(ICD_10, "I10", verificationStatus={"coding": [{"code": "refuted"}]})],
     ]
     np.testing.assert_array_equal(each_of(read, groups, "hypertension"), [*[np.nan] * 4, 1, 1, 1, 0, 0])
+
+
+def test_a_category_or_a_condition_that_cannot_be_read_is_never_a_no(read):
+    codes = [(ICD_10, "I69"), (ICD_9, "438.20"), (ICD_9, "V12.54"), (ICD_9, "434.9")]
+    groups = [*([diagnosis(*each)] for each in codes), [diagnosis(ICD_10, "I63.9", verificationStatus="confirmed")]]
+    assert np.isnan(each_of(read, groups, "stroke")).all()
+    assert np.isnan(each_of(read, [[diagnosis(ICD_10, "E78")], [diagnosis(ICD_9, "272")]], "high_cholesterol")).all()
+
+
+def test_a_value_that_is_off_the_scale_is_a_limit_and_a_component_may_be_modified(read):
+    flagged = [[result("9318-7", 30, interpretation=[{"coding": [{"code": code}]}])] for code in ("<", "H")]
+    modified = result("9318-7", 30) | {"modifierExtension": [{"url": "http://ward.example/target"}]}
+    groups = [*flagged, [result("1-8", None, component=[modified])]]
+    np.testing.assert_array_equal(each_of(read, groups, "uacr"), [15, 30, np.nan])
+
+
+def history(*entries):
+    return {"resourceType": "Bundle", "type": "history", "entry": list(entries)}
+
+
+def deletion(url, **response):
+    return {"request": {"method": "DELETE", "url": url}, "response": response}
+
+
+def test_a_deleted_resource_is_gone_unless_it_was_made_again(read):
+    def glucose(name, **meta):
+        return result("2345-7", 90, id=name, who=name, meta=meta)
+
+    resources = [
+        *map(patient, "abcdef"),
+        history(deletion("Observation/a"), {"resource": glucose("a")}),
+        *(glucose(name, versionId=version) for name, version in ("b1", "c3")),
+        history(deletion("https://ward.example/Observation/b/_history/2"), deletion("Observation/c", etag='W/"2"')),
+        glucose("d", versionId="1", lastUpdated="2023-03-12T00:00:00Z"),
+        history(deletion("Observation/d", etag='W/"2"', lastModified="2023-03-11T00:00:00Z")),
+        glucose("e"),
+        history(deletion("Condition/e"), deletion("Observation?subject=Patient/e"), deletion("Patient/f")),
+    ]
+    cases = read(*resources)
+    np.testing.assert_array_equal(cases.value("glucose"), [np.nan, np.nan, 90, 90, 90])
+    assert [each.count for each in cases.charts.findings.problems if "not applied" in each.what] == [1]
 
 
 def test_a_site_can_map_its_own_diagnoses(read):
@@ -324,6 +367,21 @@ def test_any_of_a_merged_patients_ids_opts_them_out_also_of_a_running_job(files,
     assert cache.patients() == ["d"]
 
 
+def test_a_merged_patient_has_one_limit_on_rows(read):
+    cases = read(*MERGED, table="id,age\n" + "a,50\n" * 600 + "b,51\n" * 600 + "d,60\n")
+    patients = cases.charts.visits.patient
+    assert np.bincount(patients[patients >= 0]).tolist() == [1000, 1]
+
+
+def test_images_under_an_old_id_go_with_an_opt_out_under_the_new_one(files):
+    path, state = write_ndjson(files.folder / "export.ndjson", MERGED), files.folder / "state"
+    cache = Cache(state)
+    cache.add([((each, "", b""), b"pixels") for each in ("a", f"b{ID_SEPARATOR}a", "d")])
+    source = hospital(path, opt_out=files.write("out.txt", "c"))
+    kidney_job().task.build().read(source, Workspace(state, CPU, key_file=files.folder / "key"))
+    assert cache.patients() == ["d"]
+
+
 def test_a_merge_gives_nobody_a_second_budget(files, read):
     register = Register(Workspace(files.folder / "state", CPU, key_file=files.folder / "key"))
 
@@ -335,8 +393,8 @@ def test_a_merge_gives_nobody_a_second_budget(files, read):
     assert in_job("2012", patient("old"), old).tolist() == ["old"]
     # The later export has only recent records, under the new id.
     assert in_job("2016", patient("new", ("replaces", "old")), new).tolist() == []
-    assert in_job("2012", patient("new", ("replaces", "old")), new).tolist() == ["new"]
     assert in_job("2016", patient("new"), new).tolist() == []
+    assert in_job("2012", patient("new", ("replaces", "old")), new).tolist() == ["new"]
 
     assert in_job("2016", patient("third"), new | about("Observation", "third")).tolist() == ["third"]
     assert in_job("2010..2017", patient("third", ("replaces", "new")), new).tolist() == []

@@ -25,6 +25,9 @@ def in_cohorts(charts: Charts, spec: NephropathySpec, otherwise: str | None, reg
         why = "row(s) of merged patients who are left out, since earlier jobs charged them to two different days"
         charts.findings.count(PATIENTS, why, visits.position[is_split[visits.patient]])
         days = np.where(is_split, np.nan, np.where(np.isnan(pinned), days, pinned))
+        # Also for a patient outside this job, since a later export may have the new id without its link.
+        charged = [(each, day) for each, day in zip(charts.ids, pinned, strict=False) if each in charts.other_ids]
+        register.pin({own: int(day) for each, day in charged if not np.isnan(day) for own in charts.all_ids(each)})
     days[-1] = np.nan
     is_named: Mask = _is_named(days, spec)[visits.patient]
     left_out = visits.position[~is_named & (visits.patient >= 0)]

@@ -21,6 +21,7 @@ from fedveil_tasks.nephropathy import estimates
 from fedveil_tasks.nephropathy.cohort import in_cohorts
 from fedveil_tasks.nephropathy.evaluation import check_loss, scores_of
 from fedveil_tasks.nephropathy.examples import examples_of, with_outcome
+from fedveil_tasks.nephropathy.images.cache import merge_patients
 from fedveil_tasks.nephropathy.images.store import ImageStore
 from fedveil_tasks.nephropathy.layout import Layout
 from fedveil_tasks.nephropathy.limits import MAX_IMAGES
@@ -87,6 +88,9 @@ class NephropathyTask(Task):
             raise TypeError("the nephropathy task reads only nephropathy data sets")
         source.clean_up(workspace.folder)
         charts = read_site(source, examines=False)
+        # Only the export says under which older ids a patient who has opted out may have images.
+        merge_patients(workspace.folder, [*map(charts.all_ids, charts.other_ids)])
+        source.clean_up(workspace.folder)
         register = Register(workspace)
         charts = charts.select(in_cohorts(charts, self._spec, source.cohort, register))
         charts = charts.select(with_outcome(charts, self._spec))

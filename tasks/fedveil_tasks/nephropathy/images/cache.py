@@ -2,7 +2,7 @@
 
 import sqlite3
 import threading
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -73,6 +73,17 @@ class Cache:
             patient for (patient,) in self._run("SELECT DISTINCT patient FROM images WHERE patient != ?", [(NOBODY,)])
         ]
 
+    def merge(self, groups: Iterable[Sequence[str]]) -> None:
+        """Files what was stored under any id of a merged patient under all of them."""
+        group_of = {each: group for group in groups for each in group}
+        renamed = []
+        for stored in self.patients():
+            own = stored.split(ID_SEPARATOR)
+            if group := next(filter(None, map(group_of.get, own)), None):
+                renamed.append((ID_SEPARATOR.join(dict.fromkeys([*group, *own])), stored))
+        changed = [(new, old) for new, old in renamed if new != old]
+        self._run("UPDATE OR REPLACE images SET patient = ? WHERE patient = ?", changed)
+
     def forget(self, patients: Container[str]) -> None:
         leaving = [each for each in self.patients() if any(own in patients for own in each.split(ID_SEPARATOR))]
         self._run("DELETE FROM images WHERE patient = ?", [(each,) for each in leaving])
@@ -86,6 +97,12 @@ class Cache:
                 return [row for values in each_of for row in self._database.execute(sql, values)]
         except sqlite3.Error as error:
             raise FedveilError(f"Cannot use the image cache in {self._name}: {error}.") from None
+
+
+def merge_patients(folder: Path, groups: Sequence[Sequence[str]]) -> None:
+    if (folder / FILE).exists():
+        with closing(Cache(folder)) as cache:
+            cache.merge(groups)
 
 
 def forget_patients(folder: Path, patients: Container[str]) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 from fedveil.tables.loading import Loaded
 from fedveil_tasks.nephropathy.reading.attachments import coded_values, dated_rows, texts_of
 from fedveil_tasks.nephropathy.reading.charts import Events, Integers, Numbers, Visits
+from fedveil_tasks.nephropathy.reading.patient_table import find_surplus
 from fedveil_tasks.nephropathy.reading.reader import Reader
 from fedveil_tasks.nephropathy.reading.values import Coded
 
@@ -69,7 +70,9 @@ def read_facts(reader: Reader, path: Path, export: Export, visits: Visits | None
     if visits is None:
         visits = _one_each(reader, people, patients, positions)
     else:
-        visits = replace(visits, patient=places[visits.patient])
+        # Each id had its own limit on rows, but a merged patient has one in all.
+        merged = places[visits.patient]
+        visits = replace(visits, patient=np.where(find_surplus(reader, merged, visits.position), -1, merged))
     (births,) = reader.days(path, people, ["birth_date"], where, positions)
     is_unread = np.isnan(births) & people.fetch("birth_date NOTNULL")
     reader.findings.count(where, "patient(s) with a birth date that cannot be read", positions[is_unread])

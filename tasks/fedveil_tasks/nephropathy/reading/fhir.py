@@ -21,6 +21,7 @@ def load_fhir(reader: Reader, path: Path) -> Export:
     database.execute("CREATE TABLE facts AS SELECT *, patient_of(id) AS person FROM resources; DROP TABLE resources")
     _count_respelt_ids(reader)
     _keep_latest_versions(reader, "kind IN ('person', 'link')")
+    _apply_deletions(reader)
     groups = _same_people(reader)
     if groups:
         pairs = [(other, group[0]) for group in groups for other in group[1:]]
@@ -28,7 +29,7 @@ def load_fhir(reader: Reader, path: Path) -> Export:
             "UPDATE facts SET person = kept FROM (SELECT unnest(?) AS other, unnest(?) AS kept) WHERE person = other",
             list(map(list, zip(*pairs, strict=True))),
         )
-    _keep_latest_versions(reader, "kind NOT IN ('person', 'link', 'medicine')")
+    _keep_latest_versions(reader, "kind NOT IN ('person', 'link', 'medicine', 'deletion')")
     _keep_corrections(reader)
     database.execute(
         """
@@ -63,10 +64,11 @@ def _rows_in(reader: Reader, path: Path) -> Iterator[tuple[str, ...]]:
             rows = None if resource is None else interpreter.rows_of(position, resource, bundled)
         except FAULTS:
             rows = None
+        reader.findings.tally(WHERE, lost=rows is None, among=1)
         if rows is None:
             reader.findings.count(WHERE, "that cannot be read", [position])
-        reader.findings.tally(WHERE, lost=rows is None, among=1)
-        yield from ((str(position), *row) for row in rows or ())
+            rows = interpreter.rows_of_unreadable(resource, bundled)
+        yield from ((str(position), *row) for row in rows)
 
 
 def _count_respelt_ids(reader: Reader) -> None:
@@ -88,6 +90,27 @@ def _keep_latest_versions(reader: Reader, among: str) -> None:
         "QUALIFY version < max(version) OVER (PARTITION BY person, resource) OR position != first(position) OVER "
         f"({same}, if(kind IN ('link', 'diagnosis'), concat(code, value), NULL) "
         "ORDER BY version DESC, result_date DESC, position::BIGINT DESC)",
+    )
+
+
+def _apply_deletions(reader: Reader) -> None:
+    """Drops each version of a deleted resource, unless its time or else its number shows that it came later.
+
+    A DELETE names no patient, so it does the same to each patient's versions, whatever others have. A deleted
+    Patient's links stay, because an opt-out and a budget follow them.
+    """
+    if not reader.database.execute("SELECT 1 FROM facts WHERE kind = 'deletion' LIMIT 1").fetchall():
+        return
+    time, number = (f"nullif(try_cast(split_part(version, ' ', {part}) AS DOUBLE), 0)" for part in (1, 2))
+    deletions = (
+        f"SELECT resource AS name, max({time}) AS at_time, max({number}) AS at_number "
+        "FROM facts WHERE kind = 'deletion' GROUP BY ALL"
+    )
+    _drop(
+        reader,
+        "that a DELETE removes",
+        f"SELECT facts.rowid FROM facts JOIN ({deletions}) ON name = split_part(resource, '#', 1) "
+        f"WHERE kind NOT IN ('deletion', 'link') AND NOT coalesce({time} > at_time, {number} > at_number, false)",
     )
 
 

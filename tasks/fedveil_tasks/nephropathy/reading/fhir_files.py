@@ -19,6 +19,9 @@ MAX_BUNDLE_VALUES = 2**23
 FAULTS = (TypeError, AttributeError, LookupError, ValueError, OverflowError, RecursionError)
 """What a resource of another shape than the specification's makes its reader raise."""
 
+DELETION = "DELETE"
+"""The type of what stands for an entry that deletes a resource. Its `url` names that one."""
+
 _SUFFIXES = (".json", ".ndjson", ".jsonl")
 _FILES = "FHIR files, in the order of their names"
 _LIMITS = "the limit of 128 MiB or 8 million JSON values"
@@ -120,7 +123,16 @@ def _unbundle(text: str) -> Iterator[tuple[Any, Bundled]]:
                 bundled[url] = resource
             bundled[f"{resource['resourceType']}/{resource.get('id')}"] = resource
     for entry in entries:
-        yield entry.get("resource"), bundled
+        yield _deletion_in(entry) or entry.get("resource"), bundled
+
+
+def _deletion_in(entry: Resource) -> Resource | None:
+    request, response = entry.get("request"), entry.get("response")
+    if not (isinstance(request, dict) and request.get("method") == "DELETE"):
+        return None
+    said = response if isinstance(response, dict) else {}
+    meta = {"versionId": str(said.get("etag", "")).strip('W/"'), "lastUpdated": said.get("lastModified")}
+    return {"resourceType": DELETION, "url": request.get("url"), "meta": meta}
 
 
 def _entries_of(bundle: Resource) -> list[Resource]:

@@ -5,12 +5,13 @@ import calendar
 import html
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from fedveil_tasks.nephropathy.reading.facts import NOT_UNDERSTOOD, OTHER_DIAGNOSIS, OTHER_TEST, UNKNOWN_TEST, VAGUE
-from fedveil_tasks.nephropathy.reading.fhir_files import WHERE, Bundled, Resource
+from fedveil_tasks.nephropathy.reading.fhir_files import DELETION, FAULTS, WHERE, Bundled, Resource
 from fedveil_tasks.nephropathy.reading.reader import Reader
 from fedveil_tasks.nephropathy.reading.values import choice_key, choices_of
 from fedveil_tasks.nephropathy.reading.vocabulary import Coding, System, Test, is_loinc
@@ -29,7 +30,7 @@ _SYSTEMS = [
         (r"loinc\.org|113883\.6\.1$", System.LOINC),
         (r"snomed\.info|113883\.6\.96$", System.SNOMED),
         (r"icd-?10|113883\.6\.(3|90)$", System.ICD_10),
-        (r"icd-?9|113883\.6\.(42|103)$", System.ICD_9),
+        (r"icd-?9|113883\.6\.(2|42|103)$", System.ICD_9),
     )
 ]
 _CHARSET = re.compile(r"charset=\"?(utf-?(?:8|16(?:le|be)?)|iso-8859-\d\d?|windows-125\d|shift_jis|euc-jp)\b")
@@ -37,6 +38,7 @@ _CHARSET = re.compile(r"charset=\"?(utf-?(?:8|16(?:le|be)?)|iso-8859-\d\d?|windo
 _BY_RACE = re.compile(r"(?i)^(?!.*\b(non|not|without|no)\b|.*non-?(afr|black)).*(afr[a-z]*\W*am|black)")
 _EGFR_BY_RACE = "48643-1"
 _TAG = re.compile(r"<[^<>]*>")
+_DELETED = re.compile(r"(?:[^?]*/)?([A-Z][A-Za-z]+/[^/?]+)(?:/_history/([^/?]+))?")
 _UCUM = "http://unitsofmeasure.org"
 # Ids, times and medicines' names recur in many facts. Without limits, a small resource could fill the disk.
 _MAX_CHARACTERS, _MAX_CODINGS = 500, 100
@@ -76,6 +78,8 @@ class Interpreter:
     def rows_of(self, position: int, resource: Resource, bundled: Bundled) -> list[tuple[str, ...]]:
         """For each fact: its patient, the resource's name, version and standing, and then the fact's own fields."""
         self._position, self._bundled, kind = position, bundled, resource["resourceType"]
+        if kind == DELETION:
+            return self._deletion(resource)
         name = f"{kind}/{resource['id']}"[:_MAX_CHARACTERS] if "id" in resource else ""
         # A report may hold its results within itself. Their ids mean something only there.
         inner = [each for each in resource.get("contained", ()) if each.get("resourceType") == "Observation"]
@@ -99,13 +103,29 @@ class Interpreter:
                 rows += [(*about, *fact) for fact in facts]
         return rows
 
+    def rows_of_unreadable(self, resource: Resource, bundled: Bundled) -> list[tuple[str, ...]]:
+        """A Condition that cannot be read could be any diagnosis, so it leaves its patient's flags unknown."""
+        self._bundled = bundled
+        with suppress(*FAULTS):
+            if resource["resourceType"] == "Condition":
+                return [(self._patient_of(resource), "", "", "", *Fact("diagnosis", value="*"))]
+        return []
+
+    def _deletion(self, entry: Resource) -> list[tuple[str, ...]]:
+        if not (named := _DELETED.fullmatch(entry["url"][:_MAX_CHARACTERS])):
+            self._count("DELETE(s) by a search, which are not applied")
+            return []
+        self._pass_over("DELETE(s), which are applied")
+        meta = entry["meta"] | ({"versionId": named[2]} if named[2] else {})
+        return [("", named[1], _version_of({"meta": meta}), "", *Fact("deletion"))]
+
     def _facts_of(self, resource: Resource, *, is_void: bool) -> list[Fact]:
         kind = resource["resourceType"]
         if is_void:
             self._pass_over("whose status says that they are in error, replaced, not confirmed or not carried out")
             # It still takes the place of its earlier versions.
             return [Fact("void")] if resource.get("subject") else []
-        if "modifierExtension" in resource and kind != "Patient":
+        if kind != "Patient" and any("modifierExtension" in each for each in _with_components(resource)):
             self._count("with a modifier extension, which may reverse their meaning")
             return [Fact("diagnosis", *_dates_of_condition(resource), value="*")] if kind == "Condition" else []
         return list(self._by_type[kind](resource))
@@ -144,9 +164,7 @@ class Interpreter:
         if resource.get("focus"):
             self._pass_over("Observation(s) about someone or something other than the patient")
             return
-        parts = [
-            (part, known) for part in (resource, *resource.get("component", ())) if (known := self._tests_in(part))
-        ]
+        parts = [(part, known) for part in _with_components(resource) if (known := self._tests_in(part))]
         if not parts:
             if any(is_loinc(*coding) for coding in _codings(resource["code"])):
                 self._pass_over(f"Observation(s) {OTHER_TEST}")
@@ -169,7 +187,7 @@ class Interpreter:
 
     def _value_of(self, part: Resource, name: str) -> tuple[str, str]:
         if quantity := part.get("valueQuantity"):
-            return _number_of(quantity), _unit_of(quantity)
+            return _number_of(quantity, _off_scale(part)), _unit_of(quantity)
         if concept := part.get("valueCodeableConcept"):
             answers = [*(code for _, code in _codings(concept)), *_wordings(concept)]
             known = (each for each in answers if choice_key(each) in self._choices[name])
@@ -247,6 +265,17 @@ def _id_of(patient: Resource) -> str:
     return str(own) if isinstance(own, int) or (isinstance(own, str) and len(own) <= _MAX_CHARACTERS) else ""
 
 
+def _with_components(resource: Resource) -> tuple[Resource, ...]:
+    return resource, *resource.get("component", ())
+
+
+def _off_scale(part: Resource) -> str:
+    """HL7's interpretations < and > say that the value is the limit of what the instrument measures."""
+    concepts = part.get("interpretation") or ()
+    concepts = [concepts] if isinstance(concepts, dict) else concepts
+    return next((code for each in concepts for _, code in _codings(each) if code in ("<", ">")), "")
+
+
 def _is_void(resource: Resource) -> bool:
     if resource.get("status") in _VOID or resource.get("docStatus") in _VOID:
         return True
@@ -255,7 +284,7 @@ def _is_void(resource: Resource) -> bool:
 
 
 def _version_of(resource: Resource) -> str:
-    """A text that sorts later for a later version. A version's id need not be a number, nor rise."""
+    """A text that sorts later for a later version. The time goes first, since a version's id need not rise."""
     meta = resource.get("meta") or {}
     number, seconds = str(meta.get("versionId", ""))[:20], 0.0
     if "lastUpdated" in meta:
@@ -264,7 +293,7 @@ def _version_of(resource: Resource) -> str:
             seconds = max((moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp(), 0)
         except (TypeError, ValueError):
             pass
-    return f"{number if number.isdigit() else '':0>20}{seconds:016.3f}"
+    return f"{seconds:016.3f} {number if number.isdigit() else '':0>20} "
 
 
 def _dates_of_condition(resource: Resource) -> tuple[str, str]:
@@ -292,13 +321,14 @@ def _late(moment: Any) -> str:
     return f"{text}-12-31" if len(text) == 4 else text
 
 
-def _number_of(quantity: Resource) -> str:
+def _number_of(quantity: Resource, otherwise: str = "") -> str:
+    """With its comparator, or else with the one that is given."""
     value = quantity.get("value")
     if value is None:
         return ""
     # With three decimals it could be taken for a number with a point between its thousands, which JSON never has.
     padding = "0" if isinstance(value, float) and repr(value)[-4:-3] == "." else ""
-    return f"{quantity.get('comparator') or ''}{value}{padding}"
+    return f"{quantity.get('comparator') or otherwise}{value}{padding}"
 
 
 def _unit_of(quantity: Resource) -> str:

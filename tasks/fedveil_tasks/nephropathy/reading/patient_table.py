@@ -13,7 +13,7 @@ from fedveil.tables.limits import RowLimit
 from fedveil.tables.loading import Loaded, Table, load
 from fedveil.tables.totals import is_total
 from fedveil_tasks.nephropathy.catalogue import MODALITIES, Modality
-from fedveil_tasks.nephropathy.reading.charts import Integers, Numbers, Texts, Visits, ranks_of
+from fedveil_tasks.nephropathy.reading.charts import Integers, Mask, Numbers, Texts, Visits, ranks_of
 from fedveil_tasks.nephropathy.reading.columns import (
     ClinicalHeaders,
     check_id,
@@ -117,11 +117,8 @@ def read_visits(reader: Reader, path: Path, loaded: Loaded) -> Visits:
     else:
         patients, reader.ids = positions - 1, {str(position): position - 1 for position in positions.tolist()}
     patients = np.where(is_lost, -1, patients)
-    order, is_surplus = np.argsort(patients, kind="stable"), np.zeros(len(patients), bool)
-    is_surplus[order] = (ranks_of(patients[order]) >= MAX_VISITS_OF_ONE) & (patients[order] >= 0)
-    why = f"row(s) past the limit of {MAX_VISITS_OF_ONE:,} for one patient"
-    reader.findings.count_many(PATIENTS, why, loaded.surplus.count, loaded.surplus.positions)
-    reader.findings.count(PATIENTS, why, positions[is_surplus])
+    reader.findings.count_many(PATIENTS, _why_surplus(), loaded.surplus.count, loaded.surplus.positions)
+    is_surplus = find_surplus(reader, patients, positions)
     reader.findings.tally(
         "rows of the patient table", lost=int(((patients < 0) | is_surplus).sum()), among=len(patients)
     )
@@ -154,6 +151,18 @@ def read_visits(reader: Reader, path: Path, loaded: Loaded) -> Visits:
         reader.texts(loaded, "text"),
         *(_image_files(reader, path, loaded, each, positions) for each in MODALITIES),
     )
+
+
+def find_surplus(reader: Reader, patients: Integers, positions: Integers) -> Mask:
+    """Counts and gives the rows past the limit for one patient."""
+    order, is_surplus = np.argsort(patients, kind="stable"), np.zeros(len(patients), bool)
+    is_surplus[order] = (ranks_of(patients[order]) >= MAX_VISITS_OF_ONE) & (patients[order] >= 0)
+    reader.findings.count(PATIENTS, _why_surplus(), positions[is_surplus])
+    return is_surplus
+
+
+def _why_surplus() -> str:
+    return f"row(s) past the limit of {MAX_VISITS_OF_ONE:,} for one patient"
 
 
 def _image_files(reader: Reader, path: Path, loaded: Loaded, modality: Modality, positions: Integers) -> Texts:
