@@ -157,7 +157,10 @@ def test_no_date_is_left_for_another_patients_to_decide(files, spelt):
 
 def test_a_point_that_may_mark_thousands_is_pointed_out_and_the_setting_decides(files):
     table = "id;hba1c;uacr\n1;7,5;1.250\n2;8;1 250,5\n"
-    assert "1.250 may mean 1250" in files.charts(table).findings.warnings()[0]
+    unset = files.charts(f"{table}3;8;1.250\n")
+    np.testing.assert_array_equal(values_of(unset, "uacr"), [np.nan, 1250.5, 1.25])
+    assert "1.250 may mean 1250" in unset.findings.warnings()[0]
+    assert "could mark decimals or thousands; set decimal_comma" in unset.findings.warnings()[1]
     assert values_of(files.charts(table, decimal_comma=True), "uacr") == [1250, 1250.5]
 
 
@@ -184,3 +187,8 @@ def test_a_code_that_implies_a_unit_needs_none_beside_it(files):
         labs="id,date,loinc,value,unit\n1,2020-05-01,59261-8,20,\n1,2020-05-01,14937-7,8,\n",
     )
     assert [cases.value("hba1c")[0], cases.value("bun")[0]] == pytest.approx([3.98, 22.41], abs=0.01)
+
+
+def test_rows_whose_id_says_that_it_is_missing_are_no_patient(files):
+    charts = files.charts("id,age\nNA,50\n1,60\nNULL,70\n")
+    assert (charts.ids, [each.positions for each in charts.findings.problems]) == (["1"], [[1, 3]])

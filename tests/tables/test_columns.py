@@ -130,3 +130,11 @@ def test_rows_that_two_files_share_count_once(tmp_path):
 def test_a_column_may_have_the_name_of_a_role(read):
     columns = read("id,site,patient\n1,2,a\n", schema=Schema({"id": float, "site": float}, "patient"))
     assert (columns.frame.to_numpy().tolist(), columns.ids.tolist()) == ([[1, 2]], ["a"])
+
+
+def test_a_point_is_in_doubt_where_the_same_unit_has_a_decimal_comma(read):
+    text, schema = "patient;dose\n7;1,5\n007;1.200\nx;1.200\n", Schema({"dose": float}, "patient")
+    assert read(text, Scrutiny.JOB, schema).frame["dose"].fillna(-1).tolist() == [1.5, -1, 1.2]
+    assert read(text, Scrutiny.JOB, schema, decimal_comma=True).frame["dose"].tolist() == [1.5, 1200, 1200]
+    with pytest.raises(FedveilError, match="Set decimal_comma"):
+        read(f"{text}x;2,5\n", Scrutiny.SITE, schema)

@@ -6,6 +6,7 @@ import io
 import pickle
 import tarfile
 from datetime import date, datetime, time
+from pathlib import Path
 
 import openpyxl
 import pandas as pd
@@ -190,3 +191,23 @@ def test_a_file_that_is_no_table_is_named_as_what_it_is(tmp_path, case):
 def test_first_bytes_that_are_a_records_refuse_nothing(tmp_path):
     (tmp_path / "a.csv").write_text("%PDF-1,50\np2,60\n")
     assert read(tmp_path / "a.csv", {"age": float}, header="id,age").frame["age"].tolist() == [50, 60]
+
+
+@pytest.mark.parametrize("suffix", [".dta", ".xpt"])
+def test_a_count_without_a_date_format_is_no_date(tmp_path, suffix):
+    path = save(tmp_path / f"a{suffix}", {"id": [1, 2, 3], "seen": [21915, 20200101, 2020], "dose": [21915] * 3})
+    found = read(path, {"seen": date, "dose": float})
+    assert found.frame["seen"].astype(str).fillna("NaT").tolist() == ["NaT", "2020-01-01", "2020-01-01"]
+    assert (found.frame["dose"].tolist(), "no date" in found.notes[0]) == ([21915] * 3, True)
+    with pytest.raises(FedveilError, match="needs a date format"):
+        read(save(path, {"id": [1], "seen": [21915]}), {"seen": date})
+    assert trips_in(read_export(save(path, {"time": [21915.5], "lat": [41.5], "lon": [-87.25]}))) == []
+
+
+def test_a_sas_data_set():
+    """ReadStat 1.1.8 wrote the file, from made-up rows."""
+    found = read(Path(__file__).with_name("visits.sas7bdat"), {"dose": float, "seen": date, "note": str})
+    assert found.written_ids.tolist() == ["7", "12345678901"]
+    assert found.frame["dose"].fillna(-1).tolist() == [0.1, -1]
+    assert found.frame["seen"].dt.date.tolist() == [date(2021, 3, 13), date(1959, 12, 31)]
+    assert (found.frame["note"].tolist(), found.notes) == (["café", ""], [])

@@ -22,6 +22,7 @@ from fedveil.tables.headers import Wanted
 from fedveil.tables.ids import SPELLING
 from fedveil.tables.limits import RowLimit
 from fedveil.tables.loading import Loaded, Table, connect, load
+from fedveil.tables.marks import is_ambiguous, marks_in, unsettle_points
 from fedveil.tables.repeats import find_repeats
 from fedveil.tables.schema import MAX_ROWS, MAX_ROWS_OF_ONE, ColumnFormat, Kind, Schema
 from fedveil.tables.totals import is_total
@@ -82,6 +83,7 @@ def read_columns(
         [*([role] for role in required), list(usual)],
         unit=_ID,
         figures=[roles[name] for name, kind in schema.columns.items() if kind in (float, date)],
+        dates=[roles[name] for name, kind in schema.columns.items() if kind is date],
     )
     in_sql = {name: f"column_{number}" for number, name in enumerate(schema.columns)}
 
@@ -120,7 +122,10 @@ class _Reading:
     def columns(self, found: Mapping[str, str], schema: Schema) -> Columns:
         order = self._date_order([column for name, column in found.items() if schema.columns[name] is date])
         self._leave_out_rows(order)
-        self._doubt_points({name: column for name, column in found.items() if schema.columns[name] is float})
+        numeric = {name: column for name, column in found.items() if schema.columns[name] is float}
+        self._doubt_points(numeric)
+        if self._layout.decimal_comma is None:
+            unsettle_points(self._loaded, numeric.values())
         rows = len(self._is_kept) + self._loaded.surplus.count
         self._note_loss(rows - int(self._is_kept.sum()), rows, "rows")
         if not rows:
@@ -174,20 +179,27 @@ class _Reading:
         stated = values.is_stated(loaded, column) & self._is_kept
         unread = stated & pd.isna(read)
         if self._scrutiny.refuses(self._count_units(unread), self._count_units(self._is_kept)):
-            has_labels = self._layout.value_labels and any(p.path.suffix.lower() in STATISTICAL for p in loaded.parts)
-            advice = " To read codes and not their labels, set value_labels = false, or pass --no-value-labels."
+            advice = self._advice_on_formats(kind)
             where = loaded.locator().place_of(self._positions[unread.argmax()])
             example = f", as in {where}" + (
                 "" if isinstance(kind, tuple) else f": {_shape_of(self._texts(column, column)[unread][0])}"
             )
-            raise FedveilError(f"In {self._path}, most of the column {name} is {what}{example}.{advice * has_labels}")
+            raise FedveilError(f"In {self._path}, most of the column {name} is {what}{example}.{advice}")
         self._note(unread, f"value(s) of {name} that are {what}, and count as missing")
         self._note_loss(int(unread.sum()), int(stated.sum()), f"values of {name}")
         return read
 
+    def _advice_on_formats(self, kind: Kind) -> str:
+        if not any(part.path.suffix.lower() in STATISTICAL for part in self._loaded.parts):
+            return ""
+        if kind is date:
+            return " In Stata, SPSS or SAS, a column of dates needs a date format."
+        advice = " To read codes and not their labels, set value_labels = false, or pass --no-value-labels."
+        return advice if self._layout.value_labels else ""
+
     def _require_decimal_mark(self, name: str, column: str) -> None:
         if self._layout.decimal_comma is None and self._scrutiny is not Scrutiny.JOB:
-            unsure = self._count_units(values.is_ambiguous(self._loaded, column) & self._is_kept)
+            unsure = self._count_units(is_ambiguous(self._loaded, column) & self._is_kept)
             if self._scrutiny.refuses(
                 unsure, 0 if self._scrutiny is Scrutiny.PERSON else self._count_units(self._is_kept)
             ):
@@ -199,10 +211,10 @@ class _Reading:
                 self._notes.append(f"Some of {name} are such as 1,200, which could be 1.2 or 1200. {_STATE_THE_MARK}")
 
     def _doubt_points(self, numeric: Mapping[str, str]) -> None:
-        """A job reads 1.200 as 1.2 unless the settings say otherwise, whatever the other rows have."""
+        """Other units' commas only raise the question. Without the setting, a job still reads 1.200 as 1.2."""
         if self._layout.decimal_comma is not None or self._scrutiny is Scrutiny.JOB:
             return
-        marks = {name: values.marks_in(self._loaded, column) for name, column in numeric.items()}
+        marks = {name: marks_in(self._loaded, column) for name, column in numeric.items()}
         dotted = [name for name, (rows, _) in marks.items() if rows.any()]
         if dotted and any(rows.any() for _, rows in marks.values()):
             doubt = (

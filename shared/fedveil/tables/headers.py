@@ -40,6 +40,8 @@ class Wanted:
     """The role that says whose each row is, if one privacy unit may have several rows."""
     figures: Sequence[str] = ()
     """The roles whose cells are numbers or dates. They tell a row from a line of prose."""
+    dates: Sequence[str] = ()
+    """The roles whose cells are dates or times."""
 
     @cached_property
     def _choices(self) -> dict[str, list[str]]:

@@ -6,6 +6,8 @@ from fedveil.tables.loading import connect
 
 SPELLING = "spelling_of({})"
 """SQL, with a place for the column."""
+MISSING = ["na", "n/a", "#n/a", "nan", "null", "none", "missing", "unknown", "?", "-", ".", r"\n"]
+"""How tables say that a cell has no id, or no value, in lower case."""
 
 
 def spell_ids(*ids: str) -> list[str | None]:

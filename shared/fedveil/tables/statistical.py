@@ -2,7 +2,7 @@
 
 import codecs
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from fedveil.tables.format import TableFormat
 from fedveil.tables.headers import Wanted
 from fedveil.tables.splitting import UNDECODABLE
 from fedveil.tables.staging import Staging, in_batches
-from fedveil.tables.statistical_dates import Program, date_writer
+from fedveil.tables.statistical_dates import Program, date_writer, mark_unsure_date
 from fedveil.tables.text import MARK_BAD_BYTES
 
 _READERS: dict[str, tuple[Program, Callable[..., Any]]] = {
@@ -44,8 +44,9 @@ def open_statistical(path: Path, wanted: Wanted, layout: TableFormat, *, every_c
     positions = wanted.positions(file.headers)
     known = {0}.union(*positions.values(), *wanted.candidates(file.headers).values())
     used, ids = sorted(range(len(file.headers)) if every_column else known), positions.get(wanted.unit, [])
+    dates = {position for role in wanted.dates for position in positions.get(role, ())}
     # No setting may change whose a row is, because the unit would get a second budget.
-    rows = file.rows(used, labelled=used if layout.value_labels else ids)
+    rows = file.rows(used, labelled=used if layout.value_labels else ids, dates=dates)
 
     def fill(staging: Staging) -> None:
         for row in rows:
@@ -80,9 +81,11 @@ class _File:
         if UNDECODABLE in "".join(self.headers):
             raise UnicodeError
 
-    def rows(self, positions: Sequence[int], labelled: Sequence[int]) -> Iterator[tuple[str, ...]]:
+    def rows(
+        self, positions: Sequence[int], labelled: Sequence[int], dates: Container[int]
+    ) -> Iterator[tuple[str, ...]]:
         names = [self._about.column_names[position] for position in positions]
-        writers = [self._writer(name, n in labelled) for n, name in zip(positions, names, strict=True)]
+        writers = [self._writer(name, n in labelled, n in dates) for n, name in zip(positions, names, strict=True)]
         widths = self._about.variable_storage_width
         step, offset = max(CHUNK_BYTES // sum(_VALUE_BYTES + widths[name] for name in names), 1), 0
         while True:
@@ -94,7 +97,7 @@ class _File:
                 return
             offset += step
 
-    def _writer(self, name: str, is_labelled: bool) -> Callable[[Any], str]:
+    def _writer(self, name: str, is_labelled: bool, is_date: bool) -> Callable[[Any], str]:
         about = self._about
         labels = about.variable_value_labels.get(name, {}) if is_labelled else {}
         labels = {code: self._decode(label) for code, label in labels.items() if label.strip()}
@@ -111,7 +114,8 @@ class _File:
                 return ""
             if as_date:
                 return as_date(value)
-            return str(int(value)) if value == int(value) else str(np.float32(value) if is_narrow else value)
+            number = str(int(value)) if value == int(value) else str(np.float32(value) if is_narrow else value)
+            return mark_unsure_date(self._program, number) if is_date else number
 
         return write
 

@@ -62,6 +62,15 @@ _FORMATS: dict[Program, tuple[tuple[str, Writer], ...]] = {
     ),
 }
 
+# Without a format, these could be the program's own count from 1960, a spreadsheet's days or Unix time.
+_UNSURE_COUNTS = {"Stata": r"-?(\d{5}|\d{13})([.]\d+)?", "SAS": r"-?(\d{5}|\d{9,10})([.]\d+)?"}
+
+
+def mark_unsure_date(program: Program, number: str) -> str:
+    """For a number in a column of dates that has no date format. A year, or one such as 20190131, stays as it is."""
+    is_unsure = program in _UNSURE_COUNTS and re.fullmatch(_UNSURE_COUNTS[program], number)
+    return f"a count with no {program} date format" if is_unsure else number
+
 
 def date_writer(program: Program, shown_as: str) -> Writer | None:
     """What writes the counts of a column in this format as ISO text. It is None for a column of plain numbers."""

@@ -6,24 +6,16 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fedveil.tables.ids import SPELLING, spell_ids
+from fedveil.tables.ids import MISSING, SPELLING, spell_ids
 from fedveil.tables.loading import Loaded
+from fedveil.tables.marks import COMMA_OR_THOUSANDS, undressed
 
 Mask = NDArray[np.bool_]
 
-_MISSING = ["na", "n/a", "#n/a", "nan", "null", "none", "missing", "unknown", "?", "-", ".", r"\n"]
 _YES, _NO = ["yes", "y", "true", "t"], ["no", "n", "false", "f"]
-_COMMA_OR_THOUSANDS = r"[1-9]\d{0,2},\d{3}"
 # In India, the groups before the last have two digits.
 _COMMAS_GROUP = r"[-+]?[1-9]\d{0,2}(,\d{2,3})*,\d{3}(\.\d+)?"
 _DOTS_GROUP = r"[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d+)?"
-# How a spreadsheet dresses a number: a true minus, a currency's sign, groups set apart, and an accountant's negatives.
-_UNDRESSING = (
-    (r"\x{2212}", "-"),
-    (r"\p{Z}*\p{Sc}\p{Z}*", ""),
-    (r"[\p{Z}\x{27}\x{2019}](\d{3})\b", r"\1"),
-    (r"^\(([\d.,]+)\)$|^([\d.,]+)-$", r"-\1\2"),
-)
 # To normalise a run of accents takes quadratic time.
 _LONGEST_LEVEL = 1_000
 # pandas counts nanoseconds, which reach from 1677 to 2262.
@@ -32,20 +24,8 @@ _MOST_SECONDS = 9e9
 
 def is_stated(loaded: Loaded, column: str) -> Mask:
     """Which cells claim to hold a value."""
-    missing = ", ".join(f"'{word}'" for word in _MISSING)
+    missing = ", ".join(f"'{word}'" for word in MISSING)
     return loaded.fetch(f"coalesce(lower({column}) NOT IN ({missing}), false)")
-
-
-def is_ambiguous(loaded: Loaded, column: str) -> Mask:
-    """Which cells are spelt as 1,200 is."""
-    return _matches(loaded, column, _COMMA_OR_THOUSANDS)
-
-
-def marks_in(loaded: Loaded, column: str) -> tuple[Mask, Mask]:
-    """Which cells are spelt as 1.200 is, and which have a comma that can only be a decimal one."""
-    patterns = (r"[1-9]\d{0,2}\.\d{3}", r"[\d.]*,(\d\d?|\d{4,})|0,\d+")
-    dotted, comma = (_matches(loaded, column, pattern) for pattern in patterns)
-    return dotted, comma
 
 
 def numbers_in(loaded: Loaded, column: str, decimal_comma: bool | None) -> NDArray[np.float64]:
@@ -53,7 +33,7 @@ def numbers_in(loaded: Loaded, column: str, decimal_comma: bool | None) -> NDArr
     ambiguous = {None: "NULL", True: "replace(bare, ',', '.')", False: "replace(bare, ',', '')"}[decimal_comma]
     one_dot = "true" if decimal_comma else r"NOT regexp_full_match(bare, '[-+]?\d+\.\d+')"
     digits = f"""CASE
-        WHEN regexp_full_match(bare, '[-+]?{_COMMA_OR_THOUSANDS}') THEN {ambiguous}
+        WHEN regexp_full_match(bare, '[-+]?{COMMA_OR_THOUSANDS}') THEN {ambiguous}
         WHEN regexp_full_match(bare, '{_COMMAS_GROUP}') THEN replace(bare, ',', '')
         WHEN regexp_full_match(bare, '{_DOTS_GROUP}') AND {one_dot} THEN replace(replace(bare, '.', ''), ',', '.')
         ELSE replace(bare, ',', '.')
@@ -63,23 +43,10 @@ def numbers_in(loaded: Loaded, column: str, decimal_comma: bool | None) -> NDArr
         f"""coalesce({plain}, CASE
             WHEN lower({column}) IN {_YES} THEN 1
             WHEN lower({column}) IN {_NO} THEN 0
-            ELSE list_transform([{_bare(column)}], lambda bare: try_cast({digits} AS DOUBLE))[1]
+            ELSE list_transform([{undressed(column)}], lambda bare: try_cast({digits} AS DOUBLE))[1]
         END, 'NaN')::DOUBLE"""
     )
     return np.where(np.isfinite(numbers), numbers, np.nan)
-
-
-def _bare(column: str) -> str:
-    """SQL for a number without its dress, and with its sign in front."""
-    for pattern, replacement in _UNDRESSING:
-        column = f"regexp_replace({column}, '{pattern}', '{replacement}', 'g')"
-    return column
-
-
-def _matches(loaded: Loaded, column: str, pattern: str) -> Mask:
-    # A plain number needs no undressing, which is slow.
-    bare = f"CASE WHEN try_cast({column} AS DOUBLE) NOTNULL THEN {column} ELSE {_bare(column)} END"
-    return loaded.fetch(f"coalesce(regexp_full_match({bare}, '[-+]?(?:{pattern})'), false)")
 
 
 def dates_in(loaded: Loaded, column: str) -> NDArray[np.datetime64]:

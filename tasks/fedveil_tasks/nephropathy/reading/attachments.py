@@ -69,6 +69,7 @@ class Attachments:
         detection = reader.catalogue.detection
         self._has_index_dates |= bool(detection and detection.rule and loaded.columns & {"date", "result_date"})
         dated = dated_rows(reader, "labs", given.path, loaded)
+        reader.doubt_points(loaded)
         parts = [coded_values(reader, "labs", loaded, dated)] if "code" in loaded.columns else []
         for number, name in enumerate(features):
             if f"value_{name}" in loaded.columns:
@@ -125,7 +126,13 @@ class Attachments:
         inherited = {"encoding", "multiline_cells", "value_labels"} - given.model_fields_set
         layout = given.model_copy(update={key: getattr(self._reader.layout, key) for key in inherited})
         wanted = ClinicalHeaders(
-            usual, given.columns, [["id"], telling], unit="id", figures=list(_WHEN), units=self._reader.units
+            usual,
+            given.columns,
+            [["id"], telling],
+            unit="id",
+            figures=list(_WHEN),
+            dates=("date", "result_date"),
+            units=self._reader.units,
         )
         return load(self._reader.database, name, given.path, wanted, layout, with_id_and_date, self._reader.scrutiny)
 

@@ -46,7 +46,7 @@ def load_patient_table(reader: Reader, path: Path, site_column: str | None, most
     needs = [telling, *([role] for role in named)]
     figures = [*_DATES, *(name for name, feature in catalogue.columns.items() if feature.kind == "number")]
     wanted = ClinicalHeaders(
-        {**usual, **catalogue.unit_headers}, named, needs, unit="id", figures=figures, units=reader.units
+        {**usual, **catalogue.unit_headers}, named, needs, unit="id", figures=figures, dates=_DATES, units=reader.units
     )
 
     def select(table: Table) -> dict[str, str]:
@@ -123,6 +123,7 @@ def read_visits(reader: Reader, path: Path, loaded: Loaded) -> Visits:
         "rows of the patient table", lost=int(((patients < 0) | is_surplus).sum()), among=len(patients)
     )
 
+    reader.doubt_points(loaded)
     values = np.full((len(positions), len(reader.catalogue.columns)), np.nan)
     for number, name in enumerate(reader.catalogue.columns):
         if f"value_{name}" in loaded.columns:

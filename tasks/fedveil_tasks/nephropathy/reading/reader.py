@@ -13,6 +13,7 @@ from fedveil.tables.faults import Fault, Scrutiny
 from fedveil.tables.format import DateOrder
 from fedveil.tables.headers import simplify
 from fedveil.tables.loading import Loaded, connect
+from fedveil.tables.marks import unsettle_points
 from fedveil.tables.repeats import find_repeats
 from fedveil_tasks.nephropathy.catalogue import KDIGO_UNITS, Catalogue
 from fedveil_tasks.nephropathy.reading import values
@@ -119,6 +120,12 @@ class Reader:
 
     def texts(self, loaded: Loaded, column: str) -> Texts:
         return loaded.fetch(f"coalesce({_or_null(loaded, column)}, '')").astype(object)
+
+    def doubt_points(self, loaded: Loaded) -> None:
+        """Goes before the reading of a table's values, since a comma in one column bears on a point in another."""
+        if self.layout.decimal_comma is None:
+            numbers = (f"value_{name}" for name, each in self.catalogue.columns.items() if each.kind == "number")
+            unsettle_points(loaded, [column for column in ("value", *numbers) if column in loaded.columns])
 
     def cells(self, loaded: Loaded, column: str) -> Cells:
         plain, is_dotted = f"plain_number({column})", f"regexp_full_match({column}, '{_DOTTED}')"

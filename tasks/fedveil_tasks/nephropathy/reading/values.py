@@ -35,7 +35,7 @@ MAX_UNLISTED_UNITS = 4
 
 UNREADABLE = "that cannot be read"
 UNKNOWN_WORD = "that the catalogue lacks; say what each means under `values`, or with --value"
-AMBIGUOUS = "whose comma could mark decimals or thousands; set decimal_comma"
+AMBIGUOUS = "whose comma or point could mark decimals or thousands; set decimal_comma"
 UNKNOWN_UNIT = "in a unit that the catalogue lacks, or without one that is needed"
 OPEN_ENDED = "given as a limit, such as <80, that leaves it open whether there is disease"
 OUT_OF_RANGE = "out of range"

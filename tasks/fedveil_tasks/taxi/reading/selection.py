@@ -14,6 +14,7 @@ from fedveil_tasks.taxi.reading.format import TripFormat
 
 _TIME_ROLES = ("pickup_time", "pickup_date", "time", "date")
 _PLACE_ROLES = ("pickup_lat", "lat", "pickup_point", "polyline", "pickup_zone", "zone")
+_DATES = (*_TIME_ROLES, "dropoff_time", "dropoff_date")
 _FIGURES = (*_TIME_ROLES, "pickup_lat", "pickup_lon", "lat", "lon", "pickup_point", "polyline")
 # A trip's own time and place, which are compared as they were read, and not as they are spelt.
 START_ROLES = (
@@ -48,12 +49,15 @@ class Rival(NamedTuple):
 def wanted_in_export(layout: TripFormat, site_column: str | None) -> Wanted:
     named = layout.columns | ({"site": site_column} if site_column else {})
     usual = names.USUAL_HEADERS | {"vague_event": names.VAGUE_EVENT_HEADERS}
-    return Wanted(usual, named, (_TIME_ROLES, (*_PLACE_ROLES, "vehicle")), names.IMPLIED_HEADERS, figures=_FIGURES)
+    needs = (_TIME_ROLES, (*_PLACE_ROLES, "vehicle"))
+    return Wanted(usual, named, needs, names.IMPLIED_HEADERS, figures=_FIGURES, dates=_DATES)
 
 
 def wanted_in_traces(layout: TripFormat) -> Wanted:
     needs = (("time", "date"), ("lat",))
-    return Wanted(names.USUAL_HEADERS, layout.trace_columns, needs, names.IMPLIED_HEADERS, figures=_FIGURES)
+    return Wanted(
+        names.USUAL_HEADERS, layout.trace_columns, needs, names.IMPLIED_HEADERS, figures=_FIGURES, dates=_DATES
+    )
 
 
 class ExportSelection:

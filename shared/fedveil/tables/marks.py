@@ -1,0 +1,75 @@
+"""Tells what the commas and points in a number's spelling can mean."""
+
+from collections.abc import Collection
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedveil.tables.ids import SPELLING
+from fedveil.tables.loading import Loaded
+
+Mask = NDArray[np.bool_]
+
+COMMA_OR_THOUSANDS = r"[1-9]\d{0,2},\d{3}"
+_POINT_OR_THOUSANDS = r"[1-9]\d{0,2}\.\d{3}"
+_DECIMAL_COMMA = r"[\d.]*,(\d\d?|\d{4,})|0,\d+"
+# How a spreadsheet dresses a number: a true minus, a currency's sign, groups set apart, and an accountant's negatives.
+_UNDRESSING = (
+    (r"\x{2212}", "-"),
+    (r"\p{Z}*\p{Sc}\p{Z}*", ""),
+    (r"[\p{Z}\x{27}\x{2019}](\d{3})\b", r"\1"),
+    (r"^\(([\d.,]+)\)$|^([\d.,]+)-$", r"-\1\2"),
+)
+
+
+def is_ambiguous(loaded: Loaded, column: str) -> Mask:
+    """Which cells are spelt as 1,200 is."""
+    return _matches(loaded, column, COMMA_OR_THOUSANDS)
+
+
+def marks_in(loaded: Loaded, column: str) -> tuple[Mask, Mask]:
+    """Which cells are spelt as 1.200 is, and which have a comma that can only be a decimal one."""
+    return _matches(loaded, column, _POINT_OR_THOUSANDS), _matches(loaded, column, _DECIMAL_COMMA)
+
+
+def unsettle_points(loaded: Loaded, columns: Collection[str]) -> None:
+    """Respells 1.200 as 1,200, which is read only with `decimal_comma`, if its own unit has a decimal comma too.
+
+    Other units' commas must not count, because one of them would then change how this one is read.
+    """
+    found = ", ".join(f"bool_or(contains({column}, ','))" for column in columns)
+    has_commas = loaded.database.execute(f"SELECT {found} FROM {loaded.name}").fetchall()[0] if columns else ()
+    tests = [_is_spelt(column, _DECIMAL_COMMA) for column, has in zip(columns, has_commas, strict=True) if has]
+    if not tests:
+        return
+    unit = SPELLING.format(loaded.unit) if loaded.unit in loaded.columns else "rowid"
+    loaded.database.execute(
+        f"CREATE OR REPLACE TABLE with_commas AS SELECT DISTINCT {unit} AS whose FROM {loaded.rows} "
+        f"WHERE {' OR '.join(tests)}"
+    )
+    for column in columns:
+        # The id is spelt only for the few rows that need it.
+        query = (
+            f"SELECT rowid AS place, {unit} AS whose FROM {loaded.rows} WHERE {_is_spelt(column, _POINT_OR_THOUSANDS)}"
+        )
+        loaded.database.execute(
+            f"UPDATE {loaded.name} SET {column} = replace({column}, '.', ',') "
+            f"WHERE rowid IN (SELECT place FROM ({query}) SEMI JOIN with_commas USING (whose))"
+        )
+
+
+def undressed(column: str) -> str:
+    """SQL for a number without its dress, and with its sign in front."""
+    for pattern, replacement in _UNDRESSING:
+        column = f"regexp_replace({column}, '{pattern}', '{replacement}', 'g')"
+    return column
+
+
+def _matches(loaded: Loaded, column: str, pattern: str) -> Mask:
+    return loaded.fetch(_is_spelt(column, pattern))
+
+
+def _is_spelt(column: str, pattern: str) -> str:
+    # A plain number needs no undressing, which is slow.
+    bare = f"CASE WHEN try_cast({column} AS DOUBLE) NOTNULL THEN {column} ELSE {undressed(column)} END"
+    return f"coalesce(regexp_full_match({bare}, '[-+]?(?:{pattern})'), false)"
