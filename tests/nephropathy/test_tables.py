@@ -192,3 +192,17 @@ def test_a_code_that_implies_a_unit_needs_none_beside_it(files):
 def test_rows_whose_id_says_that_it_is_missing_are_no_patient(files):
     charts = files.charts("id,age\nNA,50\n1,60\nNULL,70\n")
     assert (charts.ids, [each.positions for each in charts.findings.problems]) == (["1"], [[1, 3]])
+
+
+def test_a_unit_or_a_sign_in_a_column_of_its_own_is_read_or_asked_about(files):
+    for header in ("uacr_uom", "Unit ACR"):
+        assert values_of(files.charts(f"id,uacr,{header}\n1,5,mg/mmol\n"), "uacr") == [pytest.approx(44.2)]
+    assert "'uacr_operator' is not read" in files.charts("id,uacr,uacr_operator\n1,30,<\n").findings.doubts()[0]
+
+    def with_labs(unit):
+        rows = "1,0,9318-7,EQ,5,mg/mmol\n1,-1,9318-7,LT,30,mg/g\n1,-2,9318-7,<,<20,mg/g\n1,-3,9318-7,,8,mg/g\n"
+        labs = files.write("labs.csv", f"id,days,loinc,result_modifier,result,{unit}\n{rows}")
+        return files.charts("id,age\n1,50\n", labs={"path": labs})
+
+    np.testing.assert_allclose(with_labs("RESULT_UNIT").measurements.content, [44.2, 15, 10, 8])
+    assert "labs.unit=HEADER" in with_labs("reported_units").findings.doubts()[0]

@@ -213,7 +213,9 @@ class Catalogue(Section):
         """Of the column that gives each row's unit of a number, under the role unit_of_NAME."""
         return {
             f"unit_of_{name}": tuple(
-                f"{stem} {end}" for stem in (name, *each.aliases, each.title) for end in ("unit", "units")
+                form.format(stem)
+                for form in ("{} unit", "{} units", "{} uom", "unit {}", "units {}", "unit of {}")
+                for stem in (name, *each.aliases, each.title)
             )
             for name, each in self.features.items()
             if each.unit

@@ -7,11 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from fedveil.errors import FedveilError
+from fedveil.tables.headers import simplify
 from fedveil.tables.loading import Loaded, Table, load
 from fedveil.tables.staging import staged
 from fedveil_tasks.nephropathy.catalogue import ID_HEADERS, Modality
 from fedveil_tasks.nephropathy.reading.charts import DAYS_PER_YEAR, Events, Integers, Mask
-from fedveil_tasks.nephropathy.reading.columns import ClinicalHeaders, check_id, note_headers
+from fedveil_tasks.nephropathy.reading.columns import ClinicalHeaders, check_id, note_headers, unit_question
 from fedveil_tasks.nephropathy.reading.format import Attachment
 from fedveil_tasks.nephropathy.reading.image_files import files_by_patient, within
 from fedveil_tasks.nephropathy.reading.patient_table import read_feature, select_features
@@ -30,8 +31,15 @@ _LAB = {
     "code": ("loinc", "loinc_code", "code", "itemid", "test_code", "test", "test_name", "analyte", "lab"),
     "value": ("valuenum", "value", "result", "result_value"),
     "value_text": ("value",),
-    "unit": ("unit", "units", "valueuom", "uom"),
+    "unit": (
+        *("unit", "units", "valueuom", "uom", "result_unit", "result_units", "value_unit", "value_units"),
+        *("result_uom", "unit_of_measure", "units_of_measure", "unit_of_measurement", "lab_unit", "lab_units"),
+    ),
+    "comparator": ("comparator", "operator", "result_comparator", "result_operator", "result_modifier"),
 }
+_SIGNS = {"<": "<", "<=": "<=", "≤": "<=", ">": ">", ">=": ">=", "≥": ">="}
+# In a column of another name than PCORnet's, these could be a technician's initials.
+_RESULT_MODIFIERS = {"LT": "<", "LE": "<=", "GT": ">", "GE": ">="}
 _TEXT = {"text": ("text", "note", "note_text", "notes", "report")}
 _FILE = {"file": ("file", "filename", "path", "image")}
 
@@ -61,6 +69,10 @@ class Attachments:
                 # Beside "<5", the column of numbers may have the bare 5.
                 text = table.text("value_text")
                 value = f"CASE WHEN regexp_matches({text}, '^[<>≤≥]') THEN {text} ELSE {value} END"
+            if table.has("comparator"):
+                value = _with_sign(table, value)
+            if not table.has("unit") and (question := unit_question(table)):
+                reader.findings.ask(question)
             unit = table.text("unit") if table.has("unit") else "NULL::VARCHAR"
             return {"code": table.text("code"), "value": value, "unit": unit}
 
@@ -218,6 +230,15 @@ def coded_values(reader: Reader, where: str, loaded: Loaded, dated: Events) -> E
             findings.pass_over(where, f"value(s) of {name} beside one by a better method", own.position[is_lesser])
             parts.append(own.select(~is_lesser))
     return Events.joined(parts)
+
+
+def _with_sign(table: Table, value: str) -> str:
+    """SQL for a value with the comparator that stands in a column of its own."""
+    is_pcornet = simplify(table.header_of("comparator")) == "resultmodifier"
+    words = _SIGNS | (_RESULT_MODIFIERS if is_pcornet else {})
+    signs = " ".join(f"WHEN '{word}' THEN '{sign}'" for word, sign in words.items())
+    sign = f"CASE upper({table.text('comparator')}) {signs} ELSE '' END"
+    return rf"if(regexp_matches({value}, '^[.,]?\d'), {sign}, '') || ({value})"
 
 
 def _is_lesser(events: Events, tiers: Integers) -> Mask:

@@ -91,6 +91,25 @@ def urine_question(table: Table, name: str, prefix: str) -> str | None:
     return None
 
 
+def unit_question(table: Table) -> str | None:
+    """What to ask about a table of labs in which no column of units was found."""
+    if header := next((each for each in table.headers if re.search("unit|uom", simplify(each))), None):
+        return (
+            f"The column {header!r} of the labs is not read. If it has each result's unit, name it under "
+            "`labs.columns`, or pass --column labs.unit=HEADER."
+        )
+    return None
+
+
+def sign_question(table: Table, name: str) -> str | None:
+    """What to ask about a column that may have the < or > of a feature's values."""
+    header = table.header_of(name)
+    signs = {simplify(f"{header} {end}") for end in ("operator", "comparator", "modifier", "sign")}
+    if beside := next((each for each in table.headers if simplify(each) in signs), None):
+        return f"The column {beside!r} is not read. Export any < or > before the number in {header!r}."
+    return None
+
+
 def note_headers(findings: Findings, table: Table, roles: Sequence[str], prefix: str = "") -> None:
     for role in filter(table.has, roles):
         if (header := table.header_of(role)) not in (noted := findings.headers.setdefault(prefix + role, [])):

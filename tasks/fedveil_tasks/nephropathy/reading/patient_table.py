@@ -18,6 +18,7 @@ from fedveil_tasks.nephropathy.reading.columns import (
     ClinicalHeaders,
     check_id,
     note_headers,
+    sign_question,
     split_unit,
     urine_question,
 )
@@ -87,6 +88,8 @@ def select_features(
         if name not in named and (question := urine_question(table, name, prefix)):
             reader.findings.ask(question)
             continue
+        if question := sign_question(table, name):
+            reader.findings.ask(question)
         header = table.header_of(name)
         reader.findings.found(name, header)
         note_headers(reader.findings, table, [name, f"unit_of_{name}"], prefix)
