@@ -73,6 +73,10 @@ def test_a_value_comes_out_in_the_catalogues_unit(files, header, cell, name, exp
     assert values_of(files.charts(f"id,{header}\n1,{cell}\n"), name) == [pytest.approx(expected, rel=0.002)]
 
 
+def test_a_band_is_counted_and_is_no_number(files):
+    assert "value(s) of uacr" in files.charts("id,uacr\n1,30_99\n2,12\n").findings.warnings()[0]
+
+
 def test_a_comma_that_could_be_either_names_the_setting(files):
     table = 'id,uacr\n1,"1,200"\n'
     assert "set decimal_comma" in files.charts(table).findings.warnings()[0]

@@ -138,3 +138,9 @@ def test_a_point_is_in_doubt_where_the_same_unit_has_a_decimal_comma(read):
     assert read(text, Scrutiny.JOB, schema, decimal_comma=True).frame["dose"].tolist() == [1.5, 1200, 1200]
     with pytest.raises(FedveilError, match="Set decimal_comma"):
         read(f"{text}x;2,5\n", Scrutiny.SITE, schema)
+
+
+def test_a_band_is_no_number(read):
+    columns = read(CLEAN + "z,2020-01-01,40_49,1,\n")
+    assert columns.frame["dose"].isna().tolist() == [False, False, True, True]
+    assert "1 value(s) of dose that are no number" in columns.notes[0]

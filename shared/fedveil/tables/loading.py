@@ -36,6 +36,8 @@ CREATE MACRO tidy(value) AS CASE
     THEN value::VARCHAR
     ELSE nullif(translate(trim(value::VARCHAR), '{_FULL_WIDTH}', '{_NARROW}'), '')
 END;
+-- DuckDB's own cast would read a band such as 40_49 as 4049.
+CREATE MACRO as_number(text) AS CASE WHEN NOT contains(text, '_') THEN try_cast(text AS DOUBLE) END;
 -- 8, 008 and 8.0 are one id, and so are Cab-1 and CAB-1.
 CREATE MACRO id_of(value) AS
     CASE WHEN tidy(value) NOTNULL THEN hash(regexp_replace(lower(tidy(value)), '^0*(\d+)([.,]0+)?$', '\1')) END;

@@ -38,12 +38,12 @@ def numbers_in(loaded: Loaded, column: str, decimal_comma: bool | None) -> NDArr
         WHEN regexp_full_match(bare, '{_DOTS_GROUP}') AND {one_dot} THEN replace(replace(bare, '.', ''), ',', '.')
         ELSE replace(bare, ',', '.')
     END"""
-    plain = "NULL" if decimal_comma else f"try_cast({column} AS DOUBLE)"
+    plain = "NULL" if decimal_comma else f"as_number({column})"
     numbers = loaded.fetch(
         f"""coalesce({plain}, CASE
             WHEN lower({column}) IN {_YES} THEN 1
             WHEN lower({column}) IN {_NO} THEN 0
-            ELSE list_transform([{undressed(column)}], lambda bare: try_cast({digits} AS DOUBLE))[1]
+            ELSE list_transform([{undressed(column)}], lambda bare: as_number({digits}))[1]
         END, 'NaN')::DOUBLE"""
     )
     return np.where(np.isfinite(numbers), numbers, np.nan)

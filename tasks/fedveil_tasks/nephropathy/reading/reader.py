@@ -32,9 +32,9 @@ CREATE MACRO iso_day(text) AS
     CASE WHEN regexp_matches(text, '^\d{4}-\d\d-\d\d') THEN try_cast(text[:10] AS DATE) - DATE '1970-01-01' END;
 -- 1,200 is left for a closer look.
 CREATE MACRO plain_number(text) AS coalesce(
-    try_cast(text AS DOUBLE),
+    as_number(text),
     CASE WHEN NOT regexp_full_match(text, '[-+]?[1-9]\d{0,2},\d{3}')
-        THEN try_cast(replace(text, ',', '.') AS DOUBLE) END
+        THEN as_number(replace(text, ',', '.')) END
 )
 """
 _DOTTED = r"[-+]?[1-9]\d{0,2}\.\d{3}"
