@@ -13,7 +13,7 @@ from fedveil.errors import FedveilError
 from fedveil.job.planning import plan_for
 from fedveil.learning.weights import get_weights
 from fedveil.plugin import Query, Score
-from fedveil.plugin.scoring import sum_of_scores
+from fedveil.plugin.scoring import ScoreSum
 from fedveil.plugin.table.sums import WHOLE
 from fedveil.privacy.bounds import Bound, Interval
 from fedveil.privacy.randomness import Randomness
@@ -150,6 +150,6 @@ def test_in_a_fixed_table_a_row_whose_outputs_become_nan_moves_the_sum_within_th
         def scorer(outputs, labels):
             return torch.cat([outputs, outputs.new_full((1,), 20)])
 
-        return sum_of_scores(statistic, scorer, torch.tensor([5, output]), torch.zeros(2), torch.ones(2, dtype=bool))
+        return ScoreSum(statistic, scorer)(torch.tensor([5, output]), torch.zeros(2), torch.ones(2, dtype=bool))
 
     assert (total(100.0) - total(math.nan)).tolist() == [statistic.sensitivity, 0]

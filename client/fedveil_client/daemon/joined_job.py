@@ -5,6 +5,7 @@ import hashlib
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
+from time import thread_time
 from typing import Protocol
 
 import numpy as np
@@ -14,11 +15,13 @@ from torch import nn
 from fedveil.job import Job
 from fedveil.learning.local import LocalTrainer
 from fedveil.learning.weights import get_weights, set_frozen, set_weights
-from fedveil.plugin.scoring import sum_of_scores
+from fedveil.plugin.scoring import ScoreSum
 from fedveil.plugin.task import Part, Records, Statistics, Task, Vector
 from fedveil.privacy.accounting import TrainingRound
 from fedveil.privacy.bounds import Contributions, clipped_sum
 from fedveil.privacy.dpsgd.batches import outputs_for_all
+from fedveil.privacy.dpsgd.per_example import output_program
+from fedveil.privacy.dpsgd.program import Program
 from fedveil.privacy.dpsgd.table import Table
 from fedveil.privacy.gaussian import add_noise
 from fedveil.privacy.plan import Plan
@@ -70,6 +73,7 @@ class JoinedJob:
         self._device = device
         self._randomness = randomness
         self._tables: dict[Part, Table] = {}
+        self._outputs: Program | None = None
 
     def prepare(self) -> None:
         """Does all the work whose amount depends on the records. What is left has a public shape."""
@@ -89,7 +93,13 @@ class JoinedJob:
             trainer = self._new_trainer(copy.deepcopy(self._network), blank, one_step, randomness)
             return self._plan.round.steps * seconds_of_work(partial(trainer.update, get_weights(self._network)))
         blank = self._table(_PARTS[purpose]).without_units()
-        return seconds_of_work(partial(self._exact_scores, purpose, blank, np.ones(task.summary_size), randomness))
+        if purpose == VALIDATION:
+            return seconds_of_work(partial(self._exact_scores, self._check_sum, blank, randomness))
+        # The evaluation's scorer follows from the server's summary, so its real run has to trace it too.
+        work = partial(self._exact_scores, self._evaluation_sum(np.ones(task.summary_size)), blank, randomness)
+        start = thread_time()
+        work()
+        return max(thread_time() - start, seconds_of_work(work))
 
     def contribution(self, purpose: Purpose, model: GlobalModel, after_step: Callable[[], None] = lambda: None) -> Ring:
         """`after_step` runs after each step of training, and may end the round by raising."""
@@ -140,7 +150,7 @@ class JoinedJob:
         assert release is not None
         self._ledger.charge(self._id, release.name)
         set_weights(self._network, model.weights)
-        exact = self._exact_scores(VALIDATION, table, model.summary, self._randomness)
+        exact = self._exact_scores(self._check_sum, table, self._randomness)
         return add_noise(exact, release, self._randomness)
 
     def _evaluate(self, model: GlobalModel) -> Vector:
@@ -149,19 +159,25 @@ class JoinedJob:
 
         def noised_scores() -> Vector:
             set_weights(self._network, model.weights)
-            exact = self._exact_scores(EVALUATION, table, model.summary, self._randomness)
+            exact = self._exact_scores(self._evaluation_sum(model.summary), table, self._randomness)
             return add_noise(exact, release, self._randomness)
 
         about = hashlib.sha256(model.weights.tobytes() + model.frozen + model.summary.tobytes()).hexdigest()
         return self._ledger.release(self._id, release.name, about, noised_scores)
 
-    def _exact_scores(self, purpose: Purpose, table: Table, summary: Vector, randomness: Randomness) -> Vector:
-        task, declared = self._task, self._task.sensitivities
-        statistic = declared.validation if purpose == VALIDATION else declared.evaluation
-        assert statistic is not None
-        scorer = task.validation_loss if purpose == VALIDATION else task.scorer(summary)
-        outputs = outputs_for_all(self._network, table, randomness)
-        return sum_of_scores(statistic, scorer, *outputs)
+    @cached_property
+    def _check_sum(self) -> ScoreSum:
+        assert self._task.sensitivities.validation is not None
+        return ScoreSum(self._task.sensitivities.validation, self._task.validation_loss)
+
+    def _evaluation_sum(self, summary: Vector) -> ScoreSum:
+        assert self._task.sensitivities.evaluation is not None
+        return ScoreSum(self._task.sensitivities.evaluation, self._task.scorer(summary))
+
+    def _exact_scores(self, score_sum: ScoreSum, table: Table, randomness: Randomness) -> Vector:
+        # A program reads the network's current weights, so one trace serves the whole job.
+        self._outputs = self._outputs or output_program(self._network, *table.no_rows())
+        return score_sum(*outputs_for_all(self._network, table, randomness, self._outputs))
 
     def _release_statistic(self, name: str, rows: Contributions) -> Vector:
         release, exact = self._plan.release_of(name), clipped_sum(self._task.sensitivities.by_name[name].bound, rows)

@@ -1,10 +1,13 @@
 """One site's work in one round: steps of DP-SGD."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Literal
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adam import adam
+from torch.optim.sgd import sgd
 
 from fedveil.learning.weights import Weights, bind_weights, get_weights, set_weights
 from fedveil.privacy.accounting import TrainingRound
@@ -15,6 +18,10 @@ from fedveil.privacy.dpsgd.per_example import Loss
 from fedveil.privacy.dpsgd.step import private_gradients
 from fedveil.privacy.dpsgd.table import Table
 from fedveil.privacy.randomness import Randomness
+
+# torch.optim's functions, with its defaults. Its classes import the compiler, which costs each site 2 s and 70 MB.
+_adam = partial(adam, fused=True, amsgrad=False, beta1=0.9, beta2=0.999, weight_decay=0, eps=1e-8, maximize=False)
+_sgd = partial(sgd, foreach=False, weight_decay=0, momentum=0, dampening=0, nesterov=False, maximize=False)
 
 
 class LocalTrainer:
@@ -41,17 +48,17 @@ class LocalTrainer:
         self._start = start = weights.clone()
         is_fixed = self._clipper.can_be_recorded(*table.no_rows()) and table.is_held
         recorder = recorder_for(weights.device) if is_fixed else None
-        # The fused kernel keeps Adam's count of steps on the device. In Python it would stand still in a CUDA graph.
-        self._optimiser = descent = (
-            torch.optim.Adam([weights], learning_rate, fused=True, capturable=recorder is not None)
-            if optimiser == "adam"
-            else torch.optim.SGD([weights], learning_rate)
-        )
+        # Adam's two moments and its count of steps. In Python, that count would stand still in a CUDA graph.
+        self._state = mean, square, steps = torch.zeros_like(weights), torch.zeros_like(weights), weights.new_zeros(())
 
         # Not a method: in a cycle of references, a CUDA graph could be freed while another is being recorded.
         def descend(gradient: Tensor) -> None:
-            weights.grad = gradient.add_(weights - start, alpha=fedprox) if fedprox else gradient
-            descent.step()
+            # The fused kernel reads memory in order, whatever the strides.
+            gradient = (gradient.add_(weights - start, alpha=fedprox) if fedprox else gradient).contiguous()
+            if optimiser == "adam":
+                _adam([weights], [gradient], [mean], [square], [], [steps], lr=learning_rate)
+            else:
+                _sgd([weights], [gradient], [None], lr=learning_rate)
 
         self._descend = descend
         self._recorded = None
@@ -76,5 +83,5 @@ class LocalTrainer:
     def _restart(self) -> None:
         # In place, since a recorded step knows its tensors by their addresses.
         bind_weights(self._model, self._weights.copy_(self._start))
-        for state in self._optimiser.state[self._weights].values():
+        for state in self._state:
             state.zero_()

@@ -14,23 +14,31 @@ from fedveil.privacy.dpsgd.table import Features, inputs_of
 from fedveil.privacy.sensitivity import Statistic
 
 
-def sum_of_scores(statistic: Statistic, scorer: Scorer, outputs: Tensor, labels: Tensor, is_filled: Tensor) -> Vector:
-    """The statistic's exact value. A slot that is not filled adds nothing, and takes as much work as any other.
+class ScoreSum:
+    """A statistic's exact value over held-out examples. It traces the scorer when it is first called."""
 
-    An example whose outputs are NaN, or on which the scorer would raise, adds the least that the bound allows. It must
-    not just drop out, since in a fixed table that could move the sum by more than the bound's diameter.
-    """
-    bound = statistic.bound
-    assert isinstance(bound, Bound)
-    program, total = score_program(scorer, outputs, labels, bound.size), np.zeros(bound.size)
-    with private_arithmetic():
-        for own, truth, counts in zip(
-            *(each.split(program.rows_at_once) for each in (outputs, labels, is_filled)), strict=True
-        ):
-            scores, is_usable = program.run((own, truth, truth))
-            is_usable = is_usable & ~_has_nan(own)
-            total += (bound.clip(torch.where(is_usable[:, None], scores, 0).numpy()) * counts.numpy()[:, None]).sum(0)
-    return total
+    def __init__(self, statistic: Statistic, scorer: Scorer) -> None:
+        assert isinstance(statistic.bound, Bound)
+        self._bound, self._scorer = statistic.bound, scorer
+        self._program: Program | None = None
+
+    def __call__(self, outputs: Tensor, labels: Tensor, is_filled: Tensor) -> Vector:
+        """A slot that is not filled adds nothing, and takes as much work as any other.
+
+        An example whose outputs are NaN, or on which the scorer would raise, adds the least that the bound allows. It
+        must not just drop out, since in a fixed table that could move the sum by more than the bound's diameter.
+        """
+        self._program = program = self._program or score_program(self._scorer, outputs, labels, self._bound.size)
+        total, passes = (
+            np.zeros(self._bound.size),
+            (each.split(program.rows_at_once) for each in (outputs, labels, is_filled)),
+        )
+        with private_arithmetic():
+            for own, truth, counts in zip(*passes, strict=True):
+                scores, is_usable = program.run((own, truth, truth))
+                usable = torch.where((is_usable & ~_has_nan(own))[:, None], scores, 0)
+                total += (self._bound.clip(usable.numpy()) * counts.numpy()[:, None]).sum(0)
+        return total
 
 
 def score_program(scorer: Scorer, outputs: Tensor, labels: Tensor, size: int) -> Program:

@@ -15,7 +15,7 @@ from fedveil.errors import FedveilError
 from fedveil.job import Job
 from fedveil.learning.rounds import first_model
 from fedveil.models.file import ModelFile
-from fedveil.plugin.scoring import outputs_in_order, sum_of_scores
+from fedveil.plugin.scoring import ScoreSum, outputs_in_order
 from fedveil.plugin.table.examples import Troubles
 from fedveil.plugin.table.figures import figures_from, named_sums
 from fedveil.plugin.table.records import TableRecords, in_cohorts
@@ -122,8 +122,8 @@ class TableSimulation:
         declared = work.sensitivities
         assert examples is not None and declared.evaluation is not None
         outputs = outputs_in_order(model, tuple(each[scored] for each in examples.features))
-        scores = sum_of_scores(
-            declared.evaluation, work.scorer(np.zeros(0)), outputs, examples.labels[scored], scored[scored]
+        scores = ScoreSum(declared.evaluation, work.scorer(np.zeros(0)))(
+            outputs, examples.labels[scored], scored[scored]
         )
         queries = [clipped_sum(declared.by_name[name].bound, rows) for name, rows in records.contributions.items()]
         return np.concatenate([*queries, scores])

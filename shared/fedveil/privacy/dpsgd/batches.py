@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from fedveil.privacy.dpsgd.arithmetic import ROWS_IN_A_BLOCK, private_arithmetic
 from fedveil.privacy.dpsgd.per_example import output_program
+from fedveil.privacy.dpsgd.program import Program
 from fedveil.privacy.dpsgd.table import BLANK, Features, Integers, Table, inputs_of
 from fedveil.privacy.randomness import Randomness
 
@@ -54,13 +55,15 @@ class Batches:
             yield *self.table.fetch(numbers), numbers != BLANK
 
 
-def outputs_for_all(model: nn.Module, table: Table, randomness: Randomness) -> tuple[Tensor, Tensor, Tensor]:
+def outputs_for_all(
+    model: nn.Module, table: Table, randomness: Randomness, program: Program | None = None
+) -> tuple[Tensor, Tensor, Tensor]:
     """Runs the model in eval mode on one row of each unit, on its own.
 
     Gives each slot's outputs, its labels and whether it holds a unit, on the CPU. The outputs are NaN where the model
-    would raise.
+    would raise. `program` is the model's `output_program`, if the caller keeps one.
     """
-    program, passes = output_program(model, *table.no_rows()), []
+    program, passes = program or output_program(model, *table.no_rows()), []
     batches = Batches(table, 1, program.rows_at_once)
     with private_arithmetic():
         for features, labels, is_filled in batches.filled(batches.draw(randomness)):
