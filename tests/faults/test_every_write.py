@@ -19,7 +19,6 @@ from torch import Tensor
 from faults.writes import FailingDisk, Killed
 from fedveil.models.folder import open_model
 from fedveil.privacy.randomness import Randomness
-from fedveil.wire.site_pb2 import VALIDATION
 from fedveil_client.daemon import paced_job
 from fedveil_client.daemon.joined_job import JoinedJob
 from fedveil_client.ledger.audit_log import AuditLog, LedgerError
@@ -111,9 +110,8 @@ def skip_work_that_writes_nothing(patch):
     draws = np.random.default_rng(0)
     trainer = SimpleNamespace(update=lambda start, _: draws.normal(0, 0.01, len(start)))
 
-    def scores(work, purpose, *_):
-        declared = work._task.sensitivities
-        return draws.uniform(50, 60, (declared.validation if purpose == VALIDATION else declared.evaluation).size)
+    def scores(work, score_sum, *_):
+        return draws.uniform(50, 60, score_sum._bound.size)
 
     def read_once(source, **options):
         if source.path not in _CHARTS:
