@@ -79,6 +79,8 @@ REFUSED = {
     "draws": (lambda: Net(lambda _, x: x[:, torch.randperm(4)]), "torch.rand"),
     "lists values": (lambda: Net(lambda _, x: x * torch.tensor([[x[0, 0] + 1]])), "torch.stack"),
     "lists values, in the old way": (lambda: Net(lambda _, x: x * torch.Tensor([x[0, 0] + 1])), "torch.where"),
+    "loops by a value": (lambda: Net(lambda _, x: torch.polygamma(2, x + 1)), "kernel polygamma"),
+    "selects by a frozen mask": (lambda: with_state(lambda own, x: x + own.squares[own.total == 0]), "by a mask"),
     "assigns to .data": (lambda: Net(lambda _, x: setattr(x, "data", x.data.sign()) or x), "detach"),
     "iterates until it converges": (
         lambda: Net(lambda _, x: torch.linalg.svdvals(x.diag_embed())),

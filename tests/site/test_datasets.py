@@ -171,3 +171,15 @@ def test_a_path_cannot_widen_over_the_export_of_another_budget(site, order):
     site.federation.run(small_job())
     with pytest.raises(FedveilError, match="must not have two budgets"):
         restart(taxi="exports", more="exports/y")
+
+
+def test_a_charged_link_cannot_be_moved_onto_the_export_of_another_budget(site):
+    (link := site.folder / "current.parquet").symlink_to("more.parquet")
+    site.restart(path=link.name)
+    for dataset in ("taxi", "more"):
+        assert site.offer(small_job(dataset=dataset)) == dataset
+        site.federation.handlers["a"]._ledger.charge(f"{site.offers:08}", "round")
+    link.unlink()
+    link.symlink_to("trips.parquet")
+    with pytest.raises(FedveilError, match="must not get a second one"):
+        site.restart(path=link.name)

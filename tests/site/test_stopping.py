@@ -1,6 +1,9 @@
 """A round that is stopped must not show how far its work had come. The clock here is the test's own."""
 
+import contextlib
+import gc
 import random
+import weakref
 
 import pytest
 
@@ -54,3 +57,23 @@ def test_a_request_that_is_withdrawn_already_starts_no_work():
     with pytest.raises(Refused), StoppableSchedule(SECONDS, STEPS, withdrawal, lambda: None):
         work.append("a charge")
     assert not work
+
+
+def test_a_stopped_round_keeps_no_record_alive():
+    class Records:
+        pass
+
+    def stopped(records):
+        with StoppableSchedule(1, 1, withdrawal := Withdrawal(), lambda: None) as schedule:
+            withdrawal.note()
+            schedule.check()
+
+    alive = weakref.ref(records := Records())
+    gc.disable()
+    try:
+        with contextlib.suppress(Refused):
+            stopped(records)
+        del records
+        assert alive() is None
+    finally:
+        gc.enable()

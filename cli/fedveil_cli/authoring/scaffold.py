@@ -15,7 +15,7 @@ from fedveil.commands.output import say
 from fedveil.errors import FedveilError
 from fedveil.plugin import discovery
 
-_PATIENTS = 4_000
+_PATIENTS = 3_000
 _HOSPITALS = ("north", "east", "south", "west")
 
 

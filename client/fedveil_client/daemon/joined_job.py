@@ -5,7 +5,6 @@ import hashlib
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
-from time import thread_time
 from typing import Protocol
 
 import numpy as np
@@ -26,7 +25,7 @@ from fedveil.privacy.dpsgd.table import Table
 from fedveil.privacy.gaussian import add_noise
 from fedveil.privacy.plan import Plan
 from fedveil.privacy.randomness import Randomness
-from fedveil.privacy.timing import seconds_of_work
+from fedveil.privacy.timing import seconds_of_first_run, seconds_of_work
 from fedveil.secagg import fixed_point
 from fedveil.secagg.fixed_point import Ring
 from fedveil.wire.codec import GlobalModel
@@ -82,6 +81,11 @@ class JoinedJob:
             if is_planned(purpose, self._plan):
                 self._table(part)
 
+    def take_frozen(self, purpose: Purpose, model: GlobalModel) -> None:
+        """It comes before the first trace, since a network may branch on a frozen value. A summary brings none."""
+        if purpose != SUMMARY:
+            set_frozen(self._network, model.frozen)
+
     def seconds_for(self, purpose: Purpose) -> float:
         """How long a contribution takes on this machine. It is measured on blank units, so it is public."""
         if purpose == SUMMARY:
@@ -97,15 +101,13 @@ class JoinedJob:
             return seconds_of_work(partial(self._exact_scores, self._check_sum, blank, randomness))
         # The evaluation's scorer follows from the server's summary, so its real run has to trace it too.
         work = partial(self._exact_scores, self._evaluation_sum(np.ones(task.summary_size)), blank, randomness)
-        start = thread_time()
-        work()
-        return max(thread_time() - start, seconds_of_work(work))
+        return seconds_of_first_run(work)
 
     def contribution(self, purpose: Purpose, model: GlobalModel, after_step: Callable[[], None] = lambda: None) -> Ring:
         """`after_step` runs after each step of training, and may end the round by raising."""
         if purpose == SUMMARY:
             return fixed_point.encode(self._task.summary(self.statistics))
-        set_frozen(self._network, model.frozen)
+        self.take_frozen(purpose, model)
         if purpose == TRAINING:
             return self._train(model, after_step)
         return fixed_point.encode(self._validate(model) if purpose == VALIDATION else self._evaluate(model))

@@ -78,6 +78,7 @@ class PacedJob:
             if not self._follow_opt_outs(work):
                 schedule.waive()
         if purpose not in self._seconds:
+            work.take_frozen(purpose, model)
             self._seconds[purpose] = _SECONDS_BESIDE_THE_WORK + MARGIN * work.seconds_for(purpose)
         if purpose != TRAINING:
             with Schedule(self._seconds[purpose]):

@@ -60,14 +60,19 @@ def _check_budget(name: str, settings: SiteSettings, history: History) -> None:
 def _check_export(name: str, settings: SiteSettings, history: History) -> None:
     """Refuses a second budget for one export, whether the first is another data set's now or was in the past."""
     budget, path = settings.cap_of(name).budget, settings.datasets[name].path
-    payers = {each for old, budgets in history.charged_paths.items() if _overlap(path, Path(old)) for each in budgets}
-    if (payers := payers - {budget}) and not _is_as_charged(name, settings, history):
+    # An older ledger may have charged paths that lie within each other. A link that has been moved is no such case.
+    is_as_charged = _is_as_charged(name, settings, history)
+    earlier = [Path(old) for old in history.charged_paths if not (is_as_charged and _are_nested(path, Path(old)))]
+    if payers := {each for old in earlier if _overlap(path, old) for each in history.charged_paths[str(old)]} - {
+        budget
+    }:
         raise FedveilError(
             f"datasets.{name}.path: that export has been charged to the budget {min(payers)!r}, and must not get a "
             f"second one. Set budget to {min(payers)!r}. If the file now holds other people, give it another name."
         )
     for other in takewhile(lambda other: other != name, settings.datasets):
-        if _is_as_charged(name, settings, history) and _is_as_charged(other, settings, history):
+        are_nested = _are_nested(path, settings.datasets[other].path)
+        if are_nested and is_as_charged and _is_as_charged(other, settings, history):
             continue
         if (theirs := settings.cap_of(other).budget) != budget and _overlap(path, settings.datasets[other].path):
             raise FedveilError(
@@ -77,7 +82,7 @@ def _check_export(name: str, settings: SiteSettings, history: History) -> None:
 
 
 def _is_as_charged(name: str, settings: SiteSettings, history: History) -> bool:
-    """Whether this very path has been charged to the data set's budget. An older ledger may have overlapping ones."""
+    """Whether this very path has been charged to the data set's budget."""
     return settings.cap_of(name).budget in history.charged_paths.get(str(settings.datasets[name].path), ())
 
 
@@ -86,7 +91,10 @@ def _overlap(path: Path, other: Path) -> bool:
     with suppress(OSError):
         if path.samefile(other):
             return True
-    path, other = Path(os.path.realpath(path)), Path(os.path.realpath(other))
+    return _are_nested(Path(os.path.realpath(path)), Path(os.path.realpath(other)))
+
+
+def _are_nested(path: Path, other: Path) -> bool:
     return path.is_relative_to(other) or other.is_relative_to(path)
 
 

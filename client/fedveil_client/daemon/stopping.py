@@ -39,21 +39,22 @@ class StoppableSchedule(Schedule):
         self._pause = seconds / steps + random.SystemRandom().uniform(*_PAUSE_SECONDS)
         self._withdrawal, self._check_open = withdrawal, check_open
         self._look_at = timing.now() + _LOOK_EVERY_SECONDS
-        self._stop: tuple[float, Refused] | None = None
+        # Not the exception itself, whose traceback would keep the records past the time set aside for freeing them.
+        self._stop: tuple[float, site_pb2.Refusal, str] | None = None
 
     def check(self) -> None:
         """Raises Refused if the work should stop."""
         now = timing.now()
         if self._stop is None and (noted_at := self._withdrawal.noted_at) is not None:
-            self._stop = noted_at, Refused(site_pb2.REQUEST_WITHDRAWN, "the server no longer waits for this round")
+            self._stop = noted_at, site_pb2.REQUEST_WITHDRAWN, "the server no longer waits for this round"
         if self._stop is None and now >= self._look_at:
             self._look_at = now + _LOOK_EVERY_SECONDS
             try:
                 self._check_open()
             except Refused as refusal:
-                self._stop = now, refusal
+                self._stop = now, refusal.code, str(refusal)
         if self._stop:
-            raise self._stop[1]
+            raise Refused(*self._stop[1:])
 
     def __enter__(self) -> Self:
         # So that a request which was withdrawn during the reading costs no round.

@@ -59,3 +59,10 @@ def seconds_of_work(work: Callable[[], object]) -> float:
         work()
         runs += 1
     return spent / max(runs, 1)
+
+
+def seconds_of_first_run(work: Callable[[], object]) -> float:
+    """The same for work that runs once, and so pays for its own setting up."""
+    start = thread_time()
+    work()
+    return max(thread_time() - start, _LEAST_SECONDS_MEASURED)
