@@ -88,7 +88,9 @@ def test_a_queued_job_keeps_its_file_while_another_runs(federation, own):
     assert federation.store.get(record.id).state == State.FINISHED
 
 
-def test_frozen_values_of_another_size_are_refused_before_a_round_is_charged(federation, own):
+def test_frozen_values_of_another_size_are_refused_before_a_round_is_charged(federation, own, monkeypatch):
+    monkeypatch.setattr("fedveil_server.jobs.sums._MAX_FAILURES_IN_A_ROW", 1)
+
     def lengthen(site, request):
         if request.HasField("open") and request.open.purpose == TRAINING:
             request.open.model.frozen += b"0"
