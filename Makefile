@@ -9,9 +9,8 @@ REAL_DATA := $(VENV)/real-data/.installed
 demo: $(INSTALLED)
 	$(BIN)/fedveil demo
 
-# Three workers fill two cores, since many tests wait for daemons. Further threads would only spin.
-# Hundreds of processes share the bytecode.
-PYTEST := OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
+# Two workers fill two cores, and further threads would only spin. Hundreds of processes share the bytecode.
+PYTEST := OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 test: $(REAL_DATA)
 	$(PYTEST) -m "not slow"

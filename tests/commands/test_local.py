@@ -136,6 +136,7 @@ def test_without_a_column_the_sites_are_artificial_and_options_override_the_job(
     assert result["noise_multiplier"] > plan_for(small_job()).round.noise_multiplier
 
 
+@pytest.mark.slow
 def test_a_job_without_rounds_evaluates_a_given_model_and_leaves_only_figures(arguments, tmp_path):
     write_job(tmp_path / "job.toml", training={"rounds": 0})
     given = model_folder(tmp_path / "given", small_job(name="given"))

@@ -2,10 +2,13 @@
 
 import random
 
+import pytest
+
 from faults import catalogue
 from faults.rig import Rig
 
 
+@pytest.mark.slow
 def test_a_job_comes_through_faults_with_every_round_once_and_every_ledger_whole(tmp_path):
     chance = random.Random(0)
     with Rig(tmp_path) as rig:

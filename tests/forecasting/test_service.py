@@ -112,6 +112,7 @@ def test_the_dispatchers_map(client):
         page.get_by_text("The recent data is stale").wait_for()
 
 
+@pytest.mark.slow
 def test_it_takes_up_new_models_new_trips_and_a_roll_back_without_a_restart(tmp_path):
     site = TaxiSite(tmp_path)
 
